@@ -1,0 +1,1 @@
+"""Reads each template dialect into something that the engine runs."""

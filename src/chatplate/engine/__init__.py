@@ -1,0 +1,5 @@
+"""Compiles a Jinja tree to Python and runs it, sandboxed and bounded. Every dialect ends up here."""
+
+from chatplate.engine.program import GENERATION_MARKS, Program, compile_source, compile_tree
+
+__all__ = ["GENERATION_MARKS", "Program", "compile_source", "compile_tree"]

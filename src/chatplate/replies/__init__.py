@@ -1,0 +1,1 @@
+"""Splits a model's output into content, reasoning and tool calls."""

@@ -1,0 +1,1 @@
+"""Reads models and files from wherever they are. Nothing here compiles a template."""

@@ -1,0 +1,139 @@
+"""Models that real engines can load."""
+
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_WIDTH = 64
+
+
+def hub_folder(repository, patterns):
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repository, allow_patterns=patterns))
+    except Exception as error:
+        pytest.skip(f"{repository} cannot be downloaded: {error}")
+
+
+def smollm2_folder():
+    return hub_folder(SMOLLM2, ["config.json", "generation_config.json", "*token*.json", "model.safetensors"])
+
+
+def byte_alphabet():
+    """Byte-level BPE's stand-in character for each byte."""
+    spare = iter(range(256, 512))
+    return [chr(b if chr(b).isprintable() and b != 32 else next(spare)) for b in range(256)]
+
+
+def _finish(writer, tensors):
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _llama_writer(path, config):
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_tokenizer_model("gpt2")
+    return writer
+
+
+def tiny_gguf(path, template=None, control=(), script=(), add_bos=True):
+    """A one-layer model. Ids 0-255 are bytes, 257 is <s> (BOS), 258 <|im_end|> (EOS), 259 <|im_start|>.
+
+    Whatever the prompt, it says `script` (up to 63 distinct strings, a token each) and then EOS. The prompt
+    must not end with one of those tokens.
+    """
+    alphabet = byte_alphabet()
+    control = list(dict.fromkeys(["<s>", "<|im_end|>", "<|im_start|>", *control]))
+    words = [word for word in script if word not in control]
+    vocabulary = [*alphabet, alphabet[0] * 2, *control, *words]
+    config = dict.fromkeys(["num_hidden_layers", "num_attention_heads", "num_key_value_heads"], 1)
+    config |= {"hidden_size": _WIDTH, "intermediate_size": _WIDTH, "max_position_embeddings": 131072}
+    writer = _llama_writer(path, config | {"rms_norm_eps": 1e-5, "bos_token_id": 257, "eos_token_id": 258})
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(vocabulary)
+    kind = gguf.TokenType
+    writer.add_token_types(
+        [kind.NORMAL] * 257 + [kind.CONTROL] * len(control) + [kind.USER_DEFINED] * len(words)
+    )
+    writer.add_token_merges([f"{alphabet[0]} {alphabet[0]}"])
+    writer.add_add_bos_token(add_bos)
+    if template:
+        writer.add_chat_template(template)
+
+    # The layer does nothing, so a token's embedding, which is its place in the script, picks the next token.
+    said = [vocabulary.index(word) for word in script]
+    embedding, output = np.zeros((2, len(vocabulary), _WIDTH), "f4")
+    for token in range(len(vocabulary)):
+        embedding[token, said.index(token) + 1 if token in said else 0] = 1
+    for place, token in enumerate([*said, 258]):
+        output[token, place] = 10
+    tensors = {"token_embd.weight": embedding, "output.weight": output}
+    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
+        tensors[f"{name}.weight"] = np.ones(_WIDTH, "f4")
+    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
+        tensors[f"blk.0.{name}.weight"] = np.zeros((_WIDTH, _WIDTH), "f4")
+    _finish(writer, tensors)
+    return path
+
+
+def gguf_from_folder(folder, path):
+    """SmolLM2's safetensors folder as an F16 GGUF, with its own template."""
+
+    def read(name):
+        return json.loads((folder / name).read_bytes())
+
+    config, tokenizer = read("config.json"), read("tokenizer.json")
+    vocabulary = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
+    control = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer = _llama_writer(path, config)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(vocabulary)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in control else gguf.TokenType.NORMAL for t in vocabulary]
+    )
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(read("tokenizer_config.json")["chat_template"])
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    tensors = {}
+    for name, tensor in _bfloat16_tensors(folder / "model.safetensors"):
+        if count := heads.get(name.split(".")[-2]):
+            # llama.cpp pairs each head's rotary dimensions side by side.
+            tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        tensors[names.get_name(name, try_suffixes=[".weight"])] = tensor.astype(
+            "f2" if tensor.ndim > 1 else "f4"
+        )
+    _finish(writer, tensors)
+    return path
+
+
+def _bfloat16_tensors(path):
+    data = np.memmap(path, "u1", "r")
+    header_end = 8 + int(data[:8].view("<u8")[0])
+    for name, entry in json.loads(data[8:header_end].tobytes()).items():
+        if "shape" in entry:
+            start, end = entry["data_offsets"]
+            halves = np.array(data[header_end + start : header_end + end]).view("<u2")
+            yield name, (halves.astype("u4") << 16).view("f4").reshape(entry["shape"])

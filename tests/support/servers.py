@@ -1,0 +1,116 @@
+"""Real servers on loopback. Each skips the test when its program is not on PATH."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def post(url, body):
+    """The JSON answer. An error status raises, with the body in the message."""
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    try:
+        with urllib.request.urlopen(request, timeout=120) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        raise ServerError(f"{error.code}: {error.read().decode()}") from None
+
+
+class ServerError(Exception):
+    pass
+
+
+def answers(url, context=None):
+    try:
+        with urllib.request.urlopen(url, timeout=2, context=context):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def running(command, ready, env=None, timeout=90):
+    """Runs `command` for the length of the block, which starts once `ready()` is true."""
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            list(map(str, command)), env={**os.environ, **(env or {})}, stdout=log, stderr=log
+        )
+        try:
+            deadline = time.monotonic() + timeout
+            while not ready():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise ServerError(
+                        f"{command[0]} did not start:\n{log.read().decode(errors='replace')[-3000:]}"
+                    )
+                time.sleep(0.01)
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+@contextmanager
+def llama_server(model, *flags, port=None):
+    """Yields the URL of a llama-server for this GGUF."""
+    port = port or free_port()
+    url = f"http://127.0.0.1:{port}"
+    quiet = ["--offline", "--no-webui", "-t", "1", "-np", "1", "-c", "2048"]
+    command = [program("llama-server"), "-m", model, "--host", "127.0.0.1", "--port", port, *quiet, *flags]
+    with running(command, lambda: answers(f"{url}/health")):
+        yield url
+
+
+class Ollama:
+    OPTIONS = {"num_thread": 1, "num_ctx": 2048}  # noqa: RUF012
+
+    def __init__(self, url, env):
+        self.url = url
+        self.env = env
+
+    def create(self, name, modelfile):
+        """`ollama create` from the Modelfile at this path."""
+        command = [program("ollama"), "create", name, "-f", str(modelfile)]
+        done = subprocess.run(command, env={**os.environ, **self.env}, capture_output=True, text=True)
+        if done.returncode:
+            raise ServerError(done.stderr[-1000:])
+
+    def chat(self, model, messages, **fields):
+        body = {"model": model, "messages": messages, "stream": False, "options": self.OPTIONS, **fields}
+        return post(f"{self.url}/api/chat", body)
+
+    def prompt(self, model, messages, **fields):
+        """What Ollama would send to the model."""
+        answer = self.chat(model, messages, _debug_render_only=True, truncate=False, **fields)
+        return answer["_debug_info"].get("rendered_template", "")
+
+
+@contextmanager
+def ollama(home):
+    address = f"127.0.0.1:{free_port()}"
+    env = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_HOST": address}
+    env["OLLAMA_NO_CLOUD"] = "1"
+    with running([program("ollama"), "serve"], lambda: answers(f"http://{address}/api/version"), env):
+        yield Ollama(f"http://{address}", env)
