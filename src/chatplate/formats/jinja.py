@@ -1,0 +1,144 @@
+"""Writes a Layout as Jinja that transformers and llama-server run alike."""
+
+from chatplate.formats.layout import Layout, Slot, Turn, pieces
+
+_TEXT_MACRO = """\
+{%- macro text(content) %}
+    {%- if content is string %}
+        {{- content }}
+    {%- else %}
+        {%- for part in content %}
+            {{- '' if loop.first else '\\n' }}
+            {{- part.text if part.type == 'text' else raise_exception('Only text parts are supported') }}
+        {%- endfor %}
+    {%- endif %}
+{%- endmacro %}"""
+_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
+_TRIMMED = {"none": "{}", "both": "{} | trim", "left": "{}.lstrip()", "right": "{}.rstrip()"}
+
+_Branch = tuple[str, list[str]]  # a condition, or "" for `else`, and its lines
+
+
+def write_jinja(layout: Layout) -> str:
+    lines = [_TEXT_MACRO, *_print(_terms(layout.start))]
+    if layout.system_place == "own_turn" and not layout.system_user and not layout.first_user:
+        lines += _single_loop(layout)
+    else:
+        lines += _system_then_loop(layout)
+    prompt, ending = _print(_terms(layout.generation_prompt)), _print(_terms(layout.ending))
+    lines += prompt if prompt == ending else _choice([("add_generation_prompt", prompt), ("", ending)])
+    return "\n".join(lines) + "\n"
+
+
+def _single_loop(layout: Layout) -> list[str]:
+    """For a system message that is a turn like any other."""
+    lines = []
+    if layout.default_system is not None:
+        default = _terms(layout.system.open + layout.default_system + layout.system.close)
+        lines = _choice([("messages[0].role != 'system'", _print(default))])
+    first_only = "" if layout.later_system == layout.system else " and loop.first"
+    branches = [(f"message.role == 'system'{first_only}", _turn(layout.system))]
+    if first_only:
+        branches += _later_system(layout)
+    return lines + _loop("messages", [*branches, ("message.role == 'user'", _turn(layout.user))], layout)
+
+
+def _system_then_loop(layout: Layout) -> list[str]:
+    """For system text that changes a user turn."""
+    given = _around(layout.system, "messages[0].content")
+    default = []
+    if layout.default_system is not None:
+        default = _terms(layout.system.open + layout.default_system + layout.system.close)
+    lines = _choice(
+        [
+            ("messages[0].role == 'system'", [_set("system", given), _set("turns", ["messages[1:]"])]),
+            ("", [_set("system", default), _set("turns", ["messages"])]),
+        ]
+    )
+    holder, held = "loop.first", ["system"]
+    if layout.system_place == "own_turn":
+        lines += _print(held)
+        held = []
+    elif layout.system_place == "first_user":
+        refusal = _refuse("'A system message must be followed by a user message'")
+        lines += _choice([("system and (not turns or turns[0].role != 'user')", refusal)])
+    else:
+        holder = "loop.index0 == last_user"
+        lines.append(_set("last_user", ["turns | length - (1 if turns and turns[-1].role == 'user' else 2)"]))
+        refusal = _refuse("'A system message needs a user message in the last two turns'")
+        lines += _choice([("system and (last_user < 0 or turns[last_user].role != 'user')", refusal)])
+
+    user, branches = "message.role == 'user'", []
+    if layout.system_user or (held and layout.first_user):
+        branches.append((f"{user} and {holder} and system", _turn(layout.system_user or layout.user, held)))
+    elif held:
+        branches.append((f"{user} and {holder}", _turn(layout.user, held)))
+    if layout.first_user:
+        alone = "" if branches else " and not system"
+        branches.append((f"{user} and loop.first{alone}", _turn(layout.first_user)))
+    return lines + _loop("turns", [*branches, (user, _turn(layout.user)), *_later_system(layout)], layout)
+
+
+def _later_system(layout: Layout) -> list[_Branch]:
+    refusal = _refuse("'Only the first message can be a system message'")
+    return [("message.role == 'system'", _turn(layout.later_system) if layout.later_system else refusal)]
+
+
+def _loop(messages: str, branches: list[_Branch], layout: Layout) -> list[str]:
+    if layout.last_assistant:
+        branches.append(("message.role == 'assistant' and loop.last", _turn(layout.last_assistant)))
+    branches.append(("message.role == 'assistant'", _turn(layout.assistant)))
+    branches.append(("", _refuse("'Unsupported role: ' + message.role")))
+    return [f"{{%- for message in {messages} %}}", *_indent(_choice(branches)), "{%- endfor %}"]
+
+
+def _choice(branches: list[_Branch]) -> list[str]:
+    lines: list[str] = []
+    for condition, body in branches:
+        if condition:
+            lines += f"{{%- {'elif' if lines else 'if'} {condition} %}}", *_indent(body)
+        elif body:
+            lines += "{%- else %}", *_indent(body)
+    return [*lines, "{%- endif %}"]
+
+
+def _turn(turn: Turn, held: list[str] | None = None) -> list[str]:
+    return _print(_around(turn, "message.content", held))
+
+
+def _around(turn: Turn, content: str, held: list[str] | None = None) -> list[str]:
+    text = _TRIMMED[turn.trim].format(f"text({content})")
+    return [*_terms(turn.open), *(held or ()), text, *_terms(turn.close)]
+
+
+def _terms(text: str) -> list[str]:
+    return [_slot(piece) if isinstance(piece, Slot) else _quote(piece) for piece in pieces(text)]
+
+
+def _slot(slot: Slot) -> str:
+    return f"strftime_now({_quote(slot.date_format)})" if slot.date_format else slot.name
+
+
+def _quote(text: str) -> str:
+    return f"'{text.translate(_ESCAPES)}'"
+
+
+def _join(terms: list[str]) -> str:
+    # Not `+`, which fails on a model that has no BOS.
+    return " ~ ".join(terms) or "''"
+
+
+def _print(terms: list[str]) -> list[str]:
+    return [f"{{{{- {_join(terms)} }}}}"] if terms else []
+
+
+def _set(name: str, terms: list[str]) -> str:
+    return f"{{%- set {name} = {_join(terms)} %}}"
+
+
+def _refuse(reason: str) -> list[str]:
+    return _print([f"raise_exception({reason})"])
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -1,0 +1,99 @@
+"""How a template writes a plain chat, as data that any dialect can be written from."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+BOS = "{{bos_token}}"
+EOS = "{{eos_token}}"
+_SLOT = re.compile(r"\{\{(bos_token|eos_token|today)(?::([^{}]+))?\}\}")
+_STRIP = {"both": str.strip, "left": str.lstrip, "right": str.rstrip}
+
+Trim = Literal["none", "both", "left", "right"]
+SystemPlace = Literal["own_turn", "first_user", "last_user"]
+
+
+class Slot(NamedTuple):
+    """What a layout's text leaves open until it is rendered."""
+
+    name: str  # "bos_token", "eos_token" or "today"
+    date_format: str = ""  # for strftime
+
+
+def pieces(text: str) -> Iterator[str | Slot]:
+    """A layout's text, cut into literal text and slots."""
+    start = 0
+    for slot in _SLOT.finditer(text):
+        if slot.start() > start:
+            yield text[start : slot.start()]
+        yield Slot(slot[1], slot[2] or "")
+        start = slot.end()
+    if text[start:]:
+        yield text[start:]
+
+
+def fill(text: str, special_tokens: Mapping[str, str]) -> str:
+    """A layout's text as it is rendered today, with these tokens."""
+    return _SLOT.sub(
+        lambda slot: time.strftime(slot[2]) if slot[2] else special_tokens.get(slot[1], ""), text
+    )
+
+
+class Turn(NamedTuple):
+    """The text around one message, and the whitespace that is cut from the message."""
+
+    open: str = ""
+    close: str = ""
+    trim: Trim = "none"
+
+    def trimmed(self, text: str) -> str:
+        return text if self.trim == "none" else _STRIP[self.trim](text)
+
+
+class Layout(NamedTuple):
+    """A prompt is `start`, the turns, and `generation_prompt` or `ending`. `write` is the definition.
+
+    Any text may hold the slots `{{bos_token}}`, `{{eos_token}}` and `{{today:%Y-%m-%d}}`: see `pieces`.
+    """
+
+    system: Turn
+    user: Turn
+    assistant: Turn
+    generation_prompt: str
+    start: str = ""
+    ending: str = ""
+    default_system: str | None = None  # written untrimmed. "" is a system turn with nothing in it
+    system_place: SystemPlace = "own_turn"  # in a user turn, the system turn follows that turn's `open`
+    later_system: Turn | None = None  # None: only the first message can be a system message
+
+    # Each of these is None unless it differs from `user` or `assistant`.
+    first_user: Turn | None = None  # when there is no system text before it or in it
+    system_user: Turn | None = None  # the user turn that holds the system turn, or follows it
+    last_assistant: Turn | None = None  # when it is the last message
+
+    def write(self, messages: Sequence[Mapping[str, str]], generation_prompt: bool) -> str:
+        """The prompt for a chat of system, user and assistant texts, with its slots still open."""
+        system = self.default_system
+        if messages[0]["role"] == "system":
+            system, messages = self.system.trimmed(messages[0]["content"]), messages[1:]
+        system_turn = "" if system is None else self.system.open + system + self.system.close
+        users = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        holder = None if system is None else users[-1 if self.system_place == "last_user" else 0]
+        prompt = [self.start, system_turn if self.system_place == "own_turn" else ""]
+        for index, message in enumerate(messages):
+            if message["role"] == "assistant":
+                turn = (index == len(messages) - 1 and self.last_assistant) or self.assistant
+            elif message["role"] == "system":
+                turn = self.later_system or self.system
+            else:
+                turn = (self.system_user if index == holder else index == 0 and self.first_user) or self.user
+            held = system_turn if index == holder and self.system_place != "own_turn" else ""
+            prompt += turn.open, held, turn.trimmed(message["content"]), turn.close
+        return "".join(prompt) + (self.generation_prompt if generation_prompt else self.ending)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: value._asdict() if isinstance(value, Turn) else value
+            for name, value in self._asdict().items()
+        }
