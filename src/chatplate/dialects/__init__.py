@@ -1,1 +1,66 @@
-"""Reads each template dialect into something that the engine runs."""
+"""Reads a template or a model config, in any dialect, into something that the engine runs."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+
+from chatplate.dialects.reading import Document, Reading
+from chatplate.dialects.recognition import recognise
+from chatplate.errors import SourceError
+
+__all__ = ["DIALECTS", "Reading", "read", "read_all", "read_ollama", "recognise"]
+
+# Each reader is imported when it is needed, so that Jinja pays for none of the others.
+_READERS = {
+    "jinja": "jinja",
+    "go": "ollama.modelfile",
+    "ollama": "ollama.modelfile",
+    "localai": "localai.config",
+    "jan": "jan",
+    "jan-parts": "jan",
+    "thebloke": "prompt_string",
+}
+DIALECTS = tuple(_READERS)
+
+
+def read_all(
+    text: str,
+    *,
+    name: str,
+    folder: Path | None = None,
+    dialect: str | None = None,
+    siblings: Mapping[str, str] | None = None,
+) -> list[Reading]:
+    """Every model in the text: one, unless it is a list of LocalAI configs.
+
+    `name` is for errors. Files that the text names are looked for in `siblings`, then in `folder`.
+    """
+    dialect = dialect or recognise(text, name)
+    if dialect not in _READERS:
+        raise SourceError(f"{dialect!r} is not a dialect: choose from {', '.join(DIALECTS)}")
+    reader = import_module(f"{__name__}.{_READERS[dialect]}")
+    readings: list[Reading] = reader.read(Document(text, name, folder, siblings or {}))
+    return readings
+
+
+def read(
+    text: str,
+    *,
+    name: str,
+    folder: Path | None = None,
+    dialect: str | None = None,
+    siblings: Mapping[str, str] | None = None,
+) -> Reading:
+    """The one model in the text. Takes `read_all`'s arguments."""
+    first, *others = readings = read_all(text, name=name, folder=folder, dialect=dialect, siblings=siblings)
+    if others:
+        names = ", ".join(reading.name or "unnamed" for reading in readings)
+        raise SourceError(f"{name} holds {len(readings)} models ({names}): give a file with just one")
+    return first
+
+
+def read_ollama(model_name: str) -> Reading:
+    """A model of the Ollama server that OLLAMA_HOST names."""
+    from chatplate.dialects.ollama.client import show
+
+    return show(model_name)

@@ -1,0 +1,38 @@
+"""Jinja, which the engine reads as it is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from chatplate.dialects.reading import Document, Reading
+from chatplate.engine import Program
+from chatplate.errors import TemplateSyntaxError
+from chatplate.rendering import JinjaScript
+
+
+def _looks_escaped(source: str) -> bool:
+    return "\n" not in source.strip() and ('\\"' in source or "\\n" in source)
+
+
+@contextmanager
+def explaining_escapes(source: str) -> Iterator[None]:
+    """Names the usual reason for a stray backslash in a one-line template."""
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        if _looks_escaped(source) and "\\" in error.cause:
+            error.cause += (
+                r"; the template seems to be copied from a JSON string, with its \n and \" still escaped:"
+                " decode it first, or give the JSON file itself"
+            )
+        raise
+
+
+class _OneLineJinja(JinjaScript):
+    def compile(self) -> Program:
+        with explaining_escapes(self.source):
+            return super().compile()
+
+
+def read(document: Document) -> list[Reading]:
+    kind = _OneLineJinja if _looks_escaped(document.text) else JinjaScript
+    return [Reading("jinja", kind(document.text, document.name))]
