@@ -1,0 +1,189 @@
+"""Learns how a template writes reasoning, and what switches it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from chatplate.formats.prober import Prober
+from chatplate.formats.tools_sample import TOOLS, calling, results
+from chatplate.formats.tools_text import (
+    ANSWER,
+    ANSWERING,
+    ASKING,
+    MARKER,
+    after_question,
+    beyond,
+    first_piece,
+    shared_start,
+)
+from chatplate.rendering import Message
+
+_THOUGHT, _OLD_THOUGHT = "Tzqthought", "Tzqearlier"
+_ABOUT_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
+# A template that only cuts reasoning out of old answers shows its tags in no other way than by cutting them.
+_USUAL_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+
+
+@dataclass(frozen=True)
+class Switch:
+    """The variable that turns thinking on and off."""
+
+    variable: str
+    default: bool | None  # None: leaving it unset is a third state
+    prompt_on: str  # the generation prompt
+    prompt_off: str
+    elsewhere: bool  # it also changes text before the generation prompt
+
+
+@dataclass(frozen=True)
+class ReasoningFormat:
+    """A reply is `open + reasoning + close`, then the answer or the calls."""
+
+    open: str
+    close: str
+    # The turns whose reasoning field is written: "last" (the final message), "calls" (a call since the last
+    # user message), "earlier" (before the last user message). Empty if the template only knows the tags.
+    kept: tuple[str, ...] = ()
+    empty: str = ""  # what stands for the block in a final message that has no reasoning
+    opened: bool = False  # the default generation prompt leaves the block open
+    switch: Switch | None = None
+
+    def is_open_after(self, prompt: str) -> bool:
+        return prompt.rstrip().endswith(self.open.strip())
+
+    def skip_in(self, reply: str) -> str:
+        """`reply` without the empty block, or the part of one, that leads it."""
+        rest = reply
+        for marker in (self.open.strip(), self.close.strip()):
+            if rest.lstrip().startswith(marker):
+                rest = rest.lstrip().removeprefix(marker)
+        return reply if rest == reply else rest.removeprefix(self.close[len(self.close.rstrip()) :])
+
+
+def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
+    """None if the template shows no sign of reasoning."""
+    prompt = after_question(prober, generation_prompt=True)
+    switch = _probe_switch(prober)
+    variables = {switch.variable: True} if switch else None
+    prompt_on = after_question(prober, generation_prompt=True, variables=variables) if switch else prompt
+    plain = after_question(prober, [ANSWERING], variables=variables).partition(ANSWER)[0]
+
+    history = [_thinking(ANSWERING, _OLD_THOUGHT), ASKING, _thinking(ANSWERING)]
+    chat = prober.render([ASKING, *history], variables=variables) or ""
+    call = after_question(prober, [_thinking(calling(1)), *results(1)], tools=TOOLS, variables=variables)
+    seen = {"last": _THOUGHT in chat, "calls": _THOUGHT in call, "earlier": _OLD_THOUGHT in chat}
+
+    tags = (
+        _written_tags(after_question(prober, history[-1:], variables=variables), prompt_on, plain)
+        or _written_tags(_thinking_part(prober), prompt_on, plain)
+        or _call_tags(call, prompt_on)
+        or _prompted_tags(prompt_on, prompt, plain, switch.prompt_off if switch else "")
+        or _stripped_tags(prober)
+    )
+    if tags is None:
+        return None
+    opening, closing = tags
+    start = min((plain.find(tag.strip()) for tag in tags if tag.strip() in plain), default=len(plain))
+    end = plain.find(closing, start)
+    return ReasoningFormat(
+        opening,
+        closing,
+        kept=tuple(turn for turn, written in seen.items() if written),
+        empty=plain[start : end + len(closing) if end >= 0 else None],
+        opened=ReasoningFormat(*tags).is_open_after(prompt),
+        switch=switch,
+    )
+
+
+def _thinking(message: Message, thought: str = _THOUGHT) -> Message:
+    return {**message, "reasoning_content": thought}
+
+
+def _thinking_part(prober: Prober) -> str:
+    """The turn, if the template takes reasoning as a part of the content rather than printing the list."""
+    parts: list[Any] = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": ANSWER}]
+    turn = after_question(prober, [{"role": "assistant", "content": parts}], fit=False)
+    return "" if re.search(f"['\"]{ANSWER}", turn) else turn
+
+
+def _probe_switch(prober: Prober) -> Switch | None:
+    names = sorted(filter(_ABOUT_THINKING.search, prober.renderer.program.variables))
+    # A level or a budget also changes the prompt, so names that speak of thinking itself go first.
+    for name in sorted(names, key=lambda name: not name.endswith(("think", "thinking"))):
+        on, off = (
+            prober.render([ASKING], variables={name: v}, generation_prompt=True) for v in (True, False)
+        )
+        if on is None or off is None or on == off or on.replace("True", "False") == off:
+            continue
+        unset = prober.render([ASKING], generation_prompt=True)
+        bare_on, bare_off = (prober.render([ASKING], variables={name: v}) or "" for v in (True, False))
+        return Switch(
+            name,
+            default={on: True, off: False}.get(unset or ""),
+            prompt_on=shared_start(on, bare_on)[1],
+            prompt_off=shared_start(off, bare_off)[1],
+            elsewhere=bare_on != bare_off,
+        )
+    return None
+
+
+def _written_tags(turn: str, prompt: str, plain: str) -> tuple[str, str] | None:
+    """The tags around the reasoning of an answer."""
+    lead, found, rest = turn.partition(_THOUGHT)
+    between, answered, _ = rest.partition(ANSWER)
+    if not (found and answered and between.strip()):
+        return None
+    closer, answer_lead = first_piece(between), beyond(plain, prompt)
+    if closer in answer_lead and MARKER.fullmatch(closer):
+        between = _through(between, closer)
+    elif answer_lead.strip():
+        between = between.removesuffix(answer_lead)
+    opening = _opening(lead, prompt, closer)
+    return (opening, between) if opening.strip() and between.strip() else None
+
+
+def _call_tags(turn: str, prompt: str) -> tuple[str, str] | None:
+    """The tags around the reasoning of a call, which is all that some templates keep."""
+    lead, found, rest = turn.partition(_THOUGHT)
+    closer = first_piece(rest)
+    if not (found and MARKER.fullmatch(closer)):
+        return None
+    opening = _opening(lead, prompt, closer)
+    return (opening, _through(rest, closer)) if opening.strip() else None
+
+
+def _through(text: str, marker: str) -> str:
+    """`text` up to the end of `marker` and of the whitespace after it."""
+    return text[: len(text) - len(text.partition(marker)[2].lstrip())]
+
+
+def _opening(lead: str, prompt: str, closer: str) -> str:
+    if (own := beyond(lead, prompt)).strip():
+        return own
+    if (prompted := beyond(prompt, lead)).strip() and closer not in prompted:
+        return prompted
+    markers = list(MARKER.finditer(lead))
+    return lead[markers[-1].start() :] if markers else ""
+
+
+def _prompted_tags(*texts: str) -> tuple[str, str] | None:
+    """The tags that a generation prompt, or an answer with no reasoning, opens or closes."""
+    for text in texts:
+        if found := re.search(r"</?([\w:]*(?:think|thought|reason)\w*)>", text):
+            tag = found[1]
+            opened = re.search(rf"<{tag}>\n?", text)
+            return opened[0] if opened else f"<{tag}>", f"</{tag}>"
+        if found := re.search(rf"({MARKER.pattern})(\w*\s*)({MARKER.pattern})\s*$", text):
+            opening = found[1] + found[2]
+            if _ABOUT_THINKING.search(opening):
+                return opening, found[3]
+    return None
+
+
+def _stripped_tags(prober: Prober) -> tuple[str, str] | None:
+    for opening, closing in _USUAL_TAGS:
+        old = {"role": "assistant", "content": f"{opening}{_THOUGHT}{closing}{ANSWER}"}
+        chat = prober.render([ASKING, old, ASKING]) or ""
+        if ANSWER in chat and _THOUGHT not in chat:
+            return opening, closing
+    return None
