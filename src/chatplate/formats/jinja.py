@@ -1,6 +1,6 @@
 """Writes a Layout as Jinja that transformers and llama-server run alike."""
 
-from chatplate.formats.layout import Layout, Slot, Turn, pieces
+from chatplate.formats.layout import Layout, Slot, Tail, Turn, pieces
 
 _TEXT_MACRO = """\
 {%- macro text(content) %}
@@ -14,7 +14,14 @@ _TEXT_MACRO = """\
     {%- endif %}
 {%- endmacro %}"""
 _ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
-_TRIMMED = {"none": "{}", "both": "{} | trim", "left": "{}.lstrip()", "right": "{}.rstrip()"}
+_TRIMMED = {
+    "none": "{}",
+    "both": "{} | trim",
+    "left": "{}.lstrip()",
+    "right": "{}.rstrip()",
+    "newlines": "{}.strip('\\n')",
+    "left_newlines": "{}.lstrip('\\n')",
+}
 
 _Branch = tuple[str, list[str]]  # a condition, or "" for `else`, and its lines
 
@@ -25,9 +32,24 @@ def write_jinja(layout: Layout) -> str:
         lines += _single_loop(layout)
     else:
         lines += _system_then_loop(layout)
-    prompt, ending = _print(_terms(layout.generation_prompt)), _print(_terms(layout.ending))
-    lines += prompt if prompt == ending else _choice([("add_generation_prompt", prompt), ("", ending)])
-    return "\n".join(lines) + "\n"
+    tail = _tail(layout.tail("user"))
+    if layout.after_assistant:
+        tail = _either("messages[-1].role == 'assistant'", _tail(layout.after_assistant), tail)
+    return "\n".join(lines + tail) + "\n"
+
+
+def _tail(tail: Tail) -> list[str]:
+    return _either(
+        "add_generation_prompt", _print(_terms(tail.generation_prompt)), _print(_terms(tail.ending))
+    )
+
+
+def _either(condition: str, then: list[str], otherwise: list[str]) -> list[str]:
+    if then == otherwise:
+        return then
+    if then:
+        return _choice([(condition, then), ("", otherwise)])
+    return _choice([(condition.replace("==", "!=") if "==" in condition else f"not {condition}", otherwise)])
 
 
 def _single_loop(layout: Layout) -> list[str]:

@@ -2,16 +2,24 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 BOS = "{{bos_token}}"
 EOS = "{{eos_token}}"
 _SLOT = re.compile(r"\{\{(bos_token|eos_token|today)(?::([^{}]+))?\}\}")
-_STRIP = {"both": str.strip, "left": str.lstrip, "right": str.rstrip}
 
-Trim = Literal["none", "both", "left", "right"]
+Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
 SystemPlace = Literal["own_turn", "first_user", "last_user"]
+
+TRIMS: dict[Trim, Callable[[str], str]] = {
+    "none": str,
+    "both": str.strip,
+    "left": str.lstrip,
+    "right": str.rstrip,
+    "newlines": lambda text: text.strip("\n"),
+    "left_newlines": lambda text: text.lstrip("\n"),
+}
 
 
 class Slot(NamedTuple):
@@ -48,7 +56,14 @@ class Turn(NamedTuple):
     trim: Trim = "none"
 
     def trimmed(self, text: str) -> str:
-        return text if self.trim == "none" else _STRIP[self.trim](text)
+        return TRIMS[self.trim](text)
+
+
+class Tail(NamedTuple):
+    """What follows the last turn, with `add_generation_prompt` and without."""
+
+    generation_prompt: str
+    ending: str
 
 
 class Layout(NamedTuple):
@@ -72,6 +87,12 @@ class Layout(NamedTuple):
     system_user: Turn | None = None  # the user turn that holds the system turn, or follows it
     last_assistant: Turn | None = None  # when it is the last message
 
+    after_assistant: Tail | None = None  # None unless a final assistant message has a tail of its own
+
+    def tail(self, role: str) -> Tail:
+        """What follows a last message of this role."""
+        return (role == "assistant" and self.after_assistant) or Tail(self.generation_prompt, self.ending)
+
     def write(self, messages: Sequence[Mapping[str, str]], generation_prompt: bool) -> str:
         """The prompt for a chat of system, user and assistant texts, with its slots still open."""
         system = self.default_system
@@ -90,10 +111,11 @@ class Layout(NamedTuple):
                 turn = (self.system_user if index == holder else index == 0 and self.first_user) or self.user
             held = system_turn if index == holder and self.system_place != "own_turn" else ""
             prompt += turn.open, held, turn.trimmed(message["content"]), turn.close
-        return "".join(prompt) + (self.generation_prompt if generation_prompt else self.ending)
+        tail = self.tail(messages[-1]["role"])
+        return "".join(prompt) + (tail.generation_prompt if generation_prompt else tail.ending)
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            name: value._asdict() if isinstance(value, Turn) else value
+            name: value._asdict() if isinstance(value, Turn | Tail) else value
             for name, value in self._asdict().items()
         }

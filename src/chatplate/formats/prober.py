@@ -12,7 +12,7 @@ class Prober:
         self.fitter = fitter
         self.renderer = fitter.renderer
 
-    def render(
+    def prompt(
         self,
         messages: list[Message],
         *,
@@ -20,10 +20,13 @@ class Prober:
         variables: dict[str, Any] | None = None,
         generation_prompt: bool = False,
         fit: bool = True,
-    ) -> str | None:
-        """The prompt, or None if the template or the fitter refuses."""
+    ) -> str:
         chat = plain_chat(messages, tools, None, variables, generation_prompt)
+        return self.renderer.render(self.fitter.fit(chat).chat if fit else chat)
+
+    def render(self, messages: list[Message], **options: Any) -> str | None:
+        """`prompt`, or None if the template or the fitter refuses."""
         try:
-            return self.renderer.render(self.fitter.fit(chat).chat if fit else chat)
+            return self.prompt(messages, **options)
         except Error:
             return None
