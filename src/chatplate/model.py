@@ -14,6 +14,7 @@ class TemplateCopy(NamedTuple):
     place: str  # the file or metadata key
     name: str  # "default", "tool_use", ...
     text: str
+    hidden: bool = False  # never used, because a file that ranks higher holds templates too
 
 
 class AddedToken(NamedTuple):
@@ -24,9 +25,19 @@ class AddedToken(NamedTuple):
     special: bool  # a control token, which engines hide in their output
 
 
+class Vocabulary:
+    """The costly parts of a model. Sources subclass this to read each on demand, and once."""
+
+    def added_tokens(self) -> tuple[AddedToken, ...] | None:
+        return None
+
+    def tokenizer_file(self) -> Path | None:
+        return None
+
+
 @dataclass(frozen=True)
 class Model:
-    """The defaults describe an unknown model. Sources subclass this to read the costly parts on demand."""
+    """The defaults describe an unknown model."""
 
     name: str = ""
     path: Path | None = None  # the local GGUF or folder
@@ -34,14 +45,27 @@ class Model:
     end_tokens: tuple[str, ...] = ()  # where an engine stops without being told to
     adds_bos: bool | None = None  # whether an engine puts BOS before a text prompt; None if unknown
     context_length: int | None = None
-    copies: tuple[TemplateCopy, ...] = ()  # the first copy of each name wins
+    copies: tuple[TemplateCopy, ...] = ()  # in order of rank
+    files: tuple[Path, ...] = ()  # the local files that would change all this if they changed or appeared
+    vocabulary: Vocabulary = field(default=Vocabulary(), repr=False, compare=False)
+
+    @property
+    def templates(self) -> dict[str, TemplateCopy]:
+        """The copy that counts, for each name."""
+        winners: dict[str, TemplateCopy] = {}
+        for copy in self.copies:
+            if not copy.hidden:
+                winners.setdefault(copy.name, copy)
+        return winners
 
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         """None when the vocabulary is unknown."""
-        return None
+        return self.vocabulary.added_tokens()
 
     def tokenizer_file(self) -> Path:
         """The local path of the model's `tokenizer.json`."""
+        if path := self.vocabulary.tokenizer_file():
+            return path
         raise SourceError(
             f"{self.name or 'this template'} has no tokenizer.json: name one with --tokenizer "
             "(tokenizer= in Python), as a file, a model folder or a Hub id"

@@ -1,1 +1,6 @@
 """Reads models and files from wherever they are. Nothing here compiles a template."""
+
+from chatplate.sources.document import Document
+from chatplate.sources.places import is_hub_id, is_url, read_path, read_tokenizer, read_url
+
+__all__ = ["Document", "is_hub_id", "is_url", "read_path", "read_tokenizer", "read_url"]

@@ -1,0 +1,104 @@
+"""From whatever a user names to a Template."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from chatplate.dialects import Reading
+from chatplate.errors import SourceError
+from chatplate.loading.choice import Provenance, choose, given
+from chatplate.loading.finding import Found, Source, find, find_all, find_text, with_tokenizer
+from chatplate.model import Model
+from chatplate.template import Template
+
+__all__ = ["files_of", "from_text", "load", "load_all", "load_model", "reading_of"]
+
+
+def load(
+    source: Source,
+    *,
+    template: Source | None = None,
+    tokenizer: Source | None = None,
+    strict: bool = False,
+    dialect: str | None = None,
+) -> Template:
+    """The template of a model, a config or a file, or one given as text or by a built-in's name.
+
+    `template` is used instead of the source's own, with the source's tokens: it is another source, or the name
+    of one of the model's templates. `tokenizer` is for `encode`. `strict` refuses to fall back to a built-in.
+    `dialect` is that of `template` if there is one, else of `source`.
+    """
+    return _template(
+        find(source, dialect if template is None else None), template, tokenizer, strict, dialect
+    )
+
+
+def load_all(
+    source: Source,
+    *,
+    template: Source | None = None,
+    tokenizer: Source | None = None,
+    strict: bool = False,
+    dialect: str | None = None,
+) -> list[Template]:
+    """Like `load`, for a file that may describe several models."""
+    every = find_all(source, dialect if template is None else None)
+    return [_template(found, template, tokenizer, strict, dialect) for found in every]
+
+
+def load_model(source: Source) -> Model:
+    """The model that `source` is or names. None of its templates is compiled."""
+    return find(source).model
+
+
+def from_text(
+    text: str | None,
+    model: Model | None = None,
+    *,
+    name: str = "<template>",
+    dialect: str | None = None,
+    siblings: Mapping[str, str] | None = None,
+    strict: bool = False,
+) -> Template:
+    """Like `load`, for a stranger's text: no file or URL is read, whatever the text is or names.
+
+    `text` is a template or config in any dialect, a built-in's name, the name of one of `model`'s templates, or
+    None for the model's own. `siblings` are the texts of the files that a config names.
+    """
+    model = model or Model()
+    if text is None:
+        return choose(Found(model, name), strict)
+    if text in model.templates:
+        return given(Found(model, name), text)
+    return choose(find_text(text, model, name, dialect, siblings), strict)
+
+
+def reading_of(template: Template) -> Reading | None:
+    """All that the config or template file behind a loaded template says, if there is one."""
+    return template.origin.reading if isinstance(template.origin, Provenance) else None
+
+
+def files_of(template: Template) -> tuple[Path, ...]:
+    """The local files whose change, appearance or removal could change what `load` gives."""
+    own = template.origin.files if isinstance(template.origin, Provenance) else ()
+    return tuple(dict.fromkeys(path.absolute() for path in (*own, *template.model.files)))
+
+
+def _template(
+    found: Found, template: Source | None, tokenizer: Source | None, strict: bool, dialect: str | None
+) -> Template:
+    if tokenizer is not None:
+        found = replace(found, model=with_tokenizer(found.model, tokenizer))
+    if template is None:
+        return choose(found, strict)
+    if isinstance(template, str) and template in found.model.templates:
+        return given(found, template)
+    try:
+        other = find(template, dialect, names_first=True)
+    except SourceError as error:
+        if isinstance(template, str) and template.isidentifier() and found.model.templates:
+            raise SourceError(
+                f"{error}; the model's templates are {', '.join(found.model.templates)}"
+            ) from None
+        raise
+    return given(found, other)

@@ -1,0 +1,168 @@
+"""Works out what kind of thing a source is, and reads it. Nothing here compiles a template."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chatplate import dialects, sources
+from chatplate.dialects import Reading
+from chatplate.errors import SourceError
+from chatplate.formats.builtins import Builtin, builtin_names, find_builtin
+from chatplate.model import Model
+from chatplate.sources import Document
+
+Source = str | os.PathLike[str]
+
+_OLLAMA = "ollama://"
+_MAX_CHAIN = 4  # configs that name configs
+_log = logging.getLogger("chatplate")
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a source holds. With neither a built-in nor a reading's script, the model's own template counts."""
+
+    model: Model
+    place: str
+    reading: Reading | None = None
+    builtin: Builtin | None = None
+    files: tuple[Path, ...] = ()
+
+
+def find(source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0) -> Found:
+    first, *others = every = find_all(source, dialect, names_first=names_first, depth=depth)
+    if others:
+        names = ", ".join((found.reading and found.reading.name) or "unnamed" for found in every)
+        raise SourceError(f"{first.place} holds {len(every)} models ({names}): give a file with just one")
+    return first
+
+
+def find_all(
+    source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0
+) -> list[Found]:
+    """With `names_first`, a built-in's name is one even if a file or folder has that name too."""
+    if isinstance(source, str):
+        if source.lower().startswith(_OLLAMA):
+            return [_with_model(dialects.read_ollama(source[len(_OLLAMA) :]), Document("", source), depth)]
+        if (builtin := find_builtin(source)) and (names_first or not os.path.exists(source)):
+            return [Found(Model(), builtin.name, builtin=builtin)]
+    held = _read(source, dialect)
+    if isinstance(held, Model):
+        return [Found(held, held.name)]
+    # A new kind of document that is not a dialect, such as a manifest, is recognised here.
+    folder = held.path.parent if held.path else None
+    readings = dialects.read_all(held.text, name=held.name, folder=folder, dialect=dialect)
+    return [_with_model(reading, held, depth) for reading in readings]
+
+
+def find_text(
+    text: str, model: Model, name: str, dialect: str | None, siblings: Mapping[str, str] | None
+) -> Found:
+    if builtin := find_builtin(text.strip()):
+        return Found(model, builtin.name, builtin=builtin)
+    reading = dialects.read(_as_saved(text), name=name, dialect=dialect, siblings=siblings)
+    return Found(_described(model, reading), name, reading)
+
+
+def with_tokenizer(model: Model, source: Source) -> Model:
+    """The model with another's vocabulary, and with its special tokens too if it has none of its own."""
+    path = Path(source).expanduser()
+    is_json = path.suffix.lower() == ".json" and os.path.isfile(path)
+    other = sources.read_tokenizer(path) if is_json else _read(source, None)
+    if not isinstance(other, Model):
+        raise SourceError(
+            f"{other.name} is not a tokenizer: give a tokenizer.json, a model folder or a Hub id"
+        )
+    files = (*model.files, *other.files)
+    if model.special_tokens:
+        return replace(model, vocabulary=other.vocabulary, files=files)
+    length = model.context_length or other.context_length
+    name = model.name or other.name
+    return replace(other, name=name, path=model.path, copies=model.copies, context_length=length, files=files)
+
+
+def _read(source: object, dialect: str | None) -> Model | Document:
+    if isinstance(source, os.PathLike):
+        return sources.read_path(Path(os.fsdecode(source)))
+    if not isinstance(source, str):
+        raise SourceError(f"a source is text or a path, not {type(source).__name__}")
+    if sources.is_url(source):
+        return sources.read_url(source)
+    is_text = "{" in source or "\n" in source
+    if os.path.lexists(path := source if is_text else os.path.expanduser(source)):
+        return sources.read_path(Path(path))
+    if is_text:
+        return Document(_as_saved(source), "<template>")
+    if sources.is_hub_id(source):
+        return sources.read_url(f"hf://{source}")
+    raise SourceError(_not_found(source))
+
+
+def _as_saved(text: str) -> str:
+    """Text that was read from a file by someone else, as in `"$(cat FILE)"`."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def _not_found(source: str) -> str:
+    from difflib import get_close_matches
+
+    if not source.strip():
+        return "the source is empty: name a model, a file or a built-in"
+    near = get_close_matches(source[:100].lower(), builtin_names(), n=1)
+    hint = f" (did you mean {near[0]}?)" if near else ""
+    return f"{source:.200}: no such file or folder, and not a built-in's name{hint}, a Hub id or a template"
+
+
+def _with_model(reading: Reading, document: Document, depth: int) -> Found:
+    files = _files(document, reading)
+    base = _named_model(reading, document, depth)
+    if base is None:
+        return Found(_described(Model(), reading), document.name, reading, files=files)
+    if base.reading and reading.script is None:
+        reading = replace(reading, script=base.reading.script, stop=reading.stop or base.reading.stop)
+    return Found(_described(base.model, reading), document.name, reading, files=(*files, *base.files))
+
+
+def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
+    if document.path is None:
+        return ()
+    # Only LocalAI keeps templates in files beside a config, and one that appears there takes effect.
+    beside = sorted(document.path.parent.glob("*.tmpl")) if reading.dialect == "localai" else []
+    return (document.path, *beside)
+
+
+def _named_model(reading: Reading, document: Document, depth: int) -> Found | None:
+    """The model that a config names. One with a template of its own works without it."""
+    named, script = reading.model, reading.script
+    if named is None:
+        return None
+    is_remote = sources.is_url(named)
+    # Only Jinja reads the model's tokens, so nothing else is worth a download.
+    if script and script.dialect != "jinja" and (is_remote or not os.path.exists(named)):
+        return None
+    try:
+        if depth >= _MAX_CHAIN:
+            raise SourceError(f"configs name each other more than {_MAX_CHAIN} deep")
+        if document.remote and not named.startswith("hf://"):
+            raise SourceError(f"a config from the network may name only a model on the Hub, not {named}")
+        is_path = not is_remote and not (sources.is_hub_id(named) and not os.path.exists(named))
+        return find(Path(named) if is_path else named, depth=depth + 1)
+    except SourceError as error:
+        if depth:
+            raise
+        if script is None:
+            raise SourceError(
+                f"{document.name} has no template, and its model cannot be read: {error}"
+            ) from None
+        _log.warning("%s: its model's special tokens are unknown: %s", document.name, error)
+        return None
+
+
+def _described(model: Model, reading: Reading) -> Model:
+    return replace(
+        model,
+        special_tokens={**reading.special_tokens, **model.special_tokens},
+        context_length=reading.context_length or model.context_length,
+    )

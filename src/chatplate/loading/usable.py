@@ -1,0 +1,71 @@
+"""Whether a model's own template is of any use. One that only needs tools, media or variables is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from chatplate.errors import LimitError, RefusalError, TemplateError
+from chatplate.rendering import Chat, Message, Renderer
+
+_WORD = "zebrawood"
+_TEXT_PART = {"type": "text", "text": _WORD}
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"a": {"type": "string", "description": "A"}},
+    "required": ["a"],
+}
+_TOOLS = [{"type": "function", "function": {"name": "f", "description": "F", "parameters": _PARAMETERS}}]
+_DOCUMENTS = [{"title": "T", "text": "D"}]
+_SUPPLIED = {"messages", "tools", "documents", "add_generation_prompt", "raise_exception", "strftime_now"}
+
+
+def require_usable(renderer: Renderer) -> None:
+    """Raises the first fault, unless some chat gets through. Nearly every template stops at the first chat."""
+    if not _is_unicode(renderer.script.source):
+        raise TemplateError("the text is not valid UTF-8")
+    faults: list[TemplateError] = []
+    for chat in _chats(renderer):
+        try:
+            if _WORD in renderer.render(chat).lower():
+                return
+        except LimitError:
+            raise
+        except TemplateError as error:
+            faults.append(error)
+    # A template that looks at the messages and says what it wants instead knows better than a stand-in.
+    refuses = "messages" in renderer.program.variables and any(isinstance(f, RefusalError) for f in faults)
+    if not refuses and not _writes_media(renderer):
+        raise faults[0] if faults else TemplateError("no message's text reaches the prompt")
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _chats(renderer: Renderer) -> Iterator[Chat]:
+    conversations: list[list[Message]] = [
+        [{"role": role, "content": content} for role in roles]
+        for roles in (["user"], ["system", "user"], ["user", "assistant"])
+        for content in (_WORD, [_TEXT_PART], [{"type": "image"}, _TEXT_PART])
+    ]
+    for messages in conversations:
+        yield Chat(messages, add_generation_prompt=True)
+    unset = renderer.program.variables - _SUPPLIED - renderer.special_tokens.keys()
+    values: tuple[Any, ...] = ("x", 1, [], {})
+    for variables in (None, *(dict.fromkeys(unset, value) for value in values if unset)):
+        for messages in conversations:
+            yield Chat(messages, _TOOLS, _DOCUMENTS, variables, add_generation_prompt=True)
+
+
+def _writes_media(renderer: Renderer) -> bool:
+    """A speech or vision model's template may have no place for text at all."""
+    prompts = set()
+    for kind in ("text", "image", "audio", "video"):
+        try:
+            prompts.add(renderer.render(Chat([{"role": "user", "content": [{"type": kind, kind: "x"}]}])))
+        except TemplateError:
+            continue
+    return len(prompts) > 1

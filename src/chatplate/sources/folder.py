@@ -1,0 +1,171 @@
+"""A model in transformers' layout, read in the order that its tokenizer reads it."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from chatplate.errors import SourceError
+from chatplate.files import read_text
+from chatplate.model import Model, TemplateCopy
+from chatplate.sources.gguf import model_ggufs, read_local_gguf
+from chatplate.sources.tokenizer import FolderVocabulary, read_object, special_tokens
+
+DEFAULT_FILE = "chat_template.jinja"
+NAMED_FOLDER = "additional_chat_templates"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+# The tokenizer never reads the second: it is a processor's.
+JSON_HOLDERS = (TOKENIZER_CONFIG, "chat_template.json")
+_TOKENIZER_FILES = (DEFAULT_FILE, *JSON_HOLDERS, "special_tokens_map.json", "tokenizer.json")
+_OTHER_FILES = ("config.json", "generation_config.json", "added_tokens.json")
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+
+
+class Folder(Protocol):
+    """A model's files, here or on the Hub. Picklable."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def listing(self) -> Collection[str]: ...
+
+    def file(self, name: str) -> Path | None:
+        """The local path of this file, or None if the model has none."""
+        ...
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    name: str
+    path: Path
+    listing: tuple[str, ...]
+
+    @classmethod
+    def at(cls, path: Path) -> "LocalFolder":
+        try:
+            names = os.listdir(path)
+            if (path / NAMED_FOLDER).is_dir():
+                names += [f"{NAMED_FOLDER}/{name}" for name in os.listdir(path / NAMED_FOLDER)]
+        except OSError as error:
+            raise SourceError(f"{error.filename}: {error.strerror}") from None
+        return cls(str(path), path.absolute(), tuple(sorted(names)))
+
+    def file(self, name: str) -> Path | None:
+        return self.path / name if name in self.listing else None
+
+
+@dataclass(frozen=True)
+class TokenizerFile:
+    name: str
+    path: Path
+    listing: tuple[str, ...] = ("tokenizer.json",)
+
+    def file(self, name: str) -> Path | None:
+        return self.path if name in self.listing else None
+
+
+def _on_demand(name: str) -> Any:
+    """A field that `own_vocabulary` works out when it is first read, and that `replace` leaves unread."""
+    getter = property(lambda model: getattr(model.own_vocabulary, name))
+    return field(default=getter, init=False, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderModel(Model):
+    """Two of its fields can need tokenizer.json, which a plain render should neither download nor parse."""
+
+    own_vocabulary: FolderVocabulary = field(repr=False, compare=False)
+    end_tokens: tuple[str, ...] = _on_demand("end_tokens")
+    adds_bos: bool | None = _on_demand("adds_bos")
+
+
+def has_tokenizer_files(listing: Collection[str]) -> bool:
+    return any(name in _TOKENIZER_FILES or template_name(name) for name in listing)
+
+
+def template_name(file: str) -> str | None:
+    """The name of the template that this file of a folder holds, if it holds one as plain text."""
+    if file == DEFAULT_FILE:
+        return "default"
+    folder, _, name = file.rpartition("/")
+    return name.removesuffix(".jinja") if folder == NAMED_FOLDER and name.endswith(".jinja") else None
+
+
+def read_local_folder(path: Path) -> Model:
+    folder = LocalFolder.at(path)
+    ggufs = [] if has_tokenizer_files(folder.listing) else model_ggufs(folder.listing)
+    if len(ggufs) > 1:
+        raise SourceError(f"{path} holds {len(ggufs)} GGUF models: name one, such as {path / ggufs[0]}")
+    return read_local_gguf(path / ggufs[0]) if ggufs else read_folder(folder, path)
+
+
+def read_folder(folder: Folder, path: Path | None = None) -> Model:
+    if not has_tokenizer_files(folder.listing) and "config.json" not in folder.listing:
+        raise SourceError(
+            f"{folder.name} is not a model: it has no {TOKENIZER_CONFIG}, {DEFAULT_FILE} or GGUF"
+        )
+    holders = {name: read_object(folder.file(name)) for name in JSON_HOLDERS}
+    settings = holders[TOKENIZER_CONFIG]
+    config = read_object(folder.file("config.json"))
+    tokens = special_tokens(folder.file, settings, config)
+    vocabulary = FolderVocabulary(folder.file, settings, config, tokens)
+    named = [name for name in (f"{NAMED_FOLDER}/tool_use.jinja", *folder.listing) if template_name(name)]
+    watched = dict.fromkeys((*_TOKENIZER_FILES, *_OTHER_FILES, *named))
+    return FolderModel(
+        name=folder.name,
+        path=path,
+        special_tokens=tokens,
+        context_length=_context_length(config, settings),
+        copies=_ranked([list(_file_copies(folder)), *(json_copies(*holder) for holder in holders.items())]),
+        files=tuple(path / name for name in watched) if path else (),
+        vocabulary=vocabulary,
+        own_vocabulary=vocabulary,
+    )
+
+
+def _ranked(groups: list[list[TemplateCopy]]) -> tuple[TemplateCopy, ...]:
+    """transformers takes all its templates from the first place that has any."""
+    ranked: list[TemplateCopy] = []
+    for group in groups:
+        hidden = bool(ranked)
+        ranked += [copy._replace(hidden=hidden) for copy in group]
+    return tuple(ranked)
+
+
+def _file_copies(folder: Folder) -> Iterator[TemplateCopy]:
+    # additional_chat_templates/default.jinja outranks chat_template.jinja.
+    for file in sorted(folder.listing, key=lambda file: (template_name(file) != "default", file)):
+        if (name := template_name(file)) and (path := folder.file(file)):
+            yield TemplateCopy(file, name, read_text(path))
+
+
+def json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
+    match holder.get("chat_template"):
+        case None:
+            return []
+        case dict(named):
+            pairs = list(named.items())
+        case list(items) if all(isinstance(item, dict) and "name" in item for item in items):
+            # The last of a name wins.
+            pairs = list({str(item["name"]): item.get("template") for item in items}.items())
+        case other:
+            pairs = [("default", other)]
+    # What is not text stays on show, as a template that cannot be used.
+    return [
+        TemplateCopy(place, name, text if isinstance(text, str) else json.dumps(text)[:200])
+        for name, text in pairs
+    ]
+
+
+def _context_length(config: Mapping[str, Any], settings: Mapping[str, Any]) -> int | None:
+    sections = [
+        s for s in (config.get("text_config"), config.get("llm_config"), config) if isinstance(s, dict)
+    ]
+    lengths = [section.get(key) for section in sections for key in _LENGTH_KEYS]
+    # A tokenizer with no limit stores 10**30.
+    return next(
+        (n for n in (*lengths, settings.get("model_max_length")) if type(n) is int and 0 < n < 10**9), None
+    )
