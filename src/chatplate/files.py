@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from chatplate.errors import SourceError
 
 MAX_TEXT_BYTES = 64 << 20
+_OPEN_FILES = "/proc/self/fd"
 
 
 def decode(data: bytes, name: str) -> str:
@@ -32,22 +33,48 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return decode(data, str(path))
 
 
+def partial_name(path: Path) -> Path:
+    """A hidden name beside `path`, for what is not ready to take its place."""
+    return path.parent / f".{path.name:.50}.{os.urandom(4).hex()}.partial"
+
+
 @contextmanager
 def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place only once it is complete and on disk."""
-    if not overwrite and os.path.lexists(path):
-        raise SourceError(f"{path} exists; pass --force to replace it")
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    _check_target(path, overwrite)
+    partial = partial_name(path)
     try:
-        with partial.open("xb") as file:
+        with _new_file(partial) as file:
+            if path.exists():
+                os.chmod(file.name, path.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
+        _check_target(path, overwrite)  # a large write takes long enough for this to change
         partial.replace(path)
     except OSError as error:
         raise SourceError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
+
+
+def _check_target(path: Path, overwrite: bool) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SourceError(f"cannot write {path}: it is a folder or a device, not a file")
+    if not overwrite and os.path.lexists(path):
+        raise SourceError(f"{path} exists; pass --force to replace it")
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    """Where Linux allows it, the file has no name until it is whole, so a killed process leaves nothing."""
+    nameless = None
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):  # not every file system has them
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with open(path if nameless is None else nameless, "wb") as file:
+        yield file
+        if nameless is not None:
+            # Python follows the link to an open file only when it is given a descriptor for a folder.
+            os.link(f"{_OPEN_FILES}/{nameless}", path, src_dir_fd=nameless)

@@ -58,6 +58,11 @@ class Model:
                 winners.setdefault(copy.name, copy)
         return winners
 
+    def address(self, copy: TemplateCopy) -> str:
+        """What messages call one of its templates."""
+        is_clear = copy.name == "default" or copy.place.removesuffix(".jinja").endswith(copy.name)
+        return f"{self.name}: {copy.place}" + ("" if is_clear else f" ({copy.name})")
+
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         """None when the vocabulary is unknown."""
         return self.vocabulary.added_tokens()

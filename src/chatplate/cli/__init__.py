@@ -1,14 +1,19 @@
 """The `chatplate` command. Each subcommand is the `command` of the module with its name."""
 
+import io
 import logging
+import os
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from chatplate.cli.escaping import printable
 from chatplate.errors import Error
 
 COMMANDS = ("render", "inspect", "templates", "check", "convert", "serve", "playground", "controller")
+_INTERRUPTED = 130  # as shells report Ctrl-C
 
 
 class _Commands(click.Group):
@@ -23,20 +28,40 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            sys.stdout.flush()  # while a failure can still be reported
+            return result
         except Error as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(printable(str(error), keep="\n")) from None
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            _drop_output()
+            ctx.exit(0)  # the reader, such as `head`, has all that it wants
+        except OSError as error:
+            _drop_output()
+            raise click.ClickException(printable(str(error))) from None
+
+
+def _drop_output() -> None:
+    """Python flushes stdout as it exits, which would fail a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _StderrLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"{record.levelname.lower()}: {self.format(record)}", err=True)
+        click.echo(printable(f"{record.levelname.lower()}: {self.format(record)}", keep="\n"), err=True)
 
 
 @click.group("chatplate", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="chatplate")
 def main() -> None:
     """One chat template, the right prompt, on every engine."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     logger = logging.getLogger("chatplate")
     if not logger.handlers:
         logger.addHandler(_StderrLog())

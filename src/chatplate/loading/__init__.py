@@ -6,7 +6,7 @@ from pathlib import Path
 
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
-from chatplate.loading.choice import Provenance, choose, given
+from chatplate.loading.choice import Provenance, choose, choose_given, choose_named
 from chatplate.loading.finding import Found, Source, find, find_all, find_text, with_tokenizer
 from chatplate.model import Model
 from chatplate.template import Template
@@ -24,9 +24,9 @@ def load(
 ) -> Template:
     """The template of a model, a config or a file, or one given as text or by a built-in's name.
 
-    `template` is used instead of the source's own, with the source's tokens: it is another source, or the name
-    of one of the model's templates. `tokenizer` is for `encode`. `strict` refuses to fall back to a built-in.
-    `dialect` is that of `template` if there is one, else of `source`.
+    `template` is used instead of the source's own, with the source's tokens: it is another source, or the
+    name of one of the model's templates. `tokenizer` is for `encode`. `strict` refuses to fall back to a
+    built-in. `dialect` is that of `template` if there is one, else of `source`.
     """
     return _template(
         find(source, dialect if template is None else None), template, tokenizer, strict, dialect
@@ -62,14 +62,14 @@ def from_text(
 ) -> Template:
     """Like `load`, for a stranger's text: no file or URL is read, whatever the text is or names.
 
-    `text` is a template or config in any dialect, a built-in's name, the name of one of `model`'s templates, or
-    None for the model's own. `siblings` are the texts of the files that a config names.
+    `text` is a template or config in any dialect, a built-in's name, the name of one of `model`'s templates,
+    or None for the model's own. `siblings` are the texts of the files that a config names.
     """
     model = model or Model()
     if text is None:
         return choose(Found(model, name), strict)
     if text in model.templates:
-        return given(Found(model, name), text)
+        return choose_named(Found(model, name), text)
     return choose(find_text(text, model, name, dialect, siblings), strict)
 
 
@@ -92,7 +92,7 @@ def _template(
     if template is None:
         return choose(found, strict)
     if isinstance(template, str) and template in found.model.templates:
-        return given(found, template)
+        return choose_named(found, template)
     try:
         other = find(template, dialect, names_first=True)
     except SourceError as error:
@@ -101,4 +101,4 @@ def _template(
                 f"{error}; the model's templates are {', '.join(found.model.templates)}"
             ) from None
         raise
-    return given(found, other)
+    return choose_given(found, other)

@@ -11,6 +11,7 @@ from chatplate.dialects import Reading
 from chatplate.errors import SourceError
 from chatplate.formats.builtins import Builtin, builtin_names, find_builtin
 from chatplate.model import Model
+from chatplate.rendering import Script
 from chatplate.sources import Document
 
 Source = str | os.PathLike[str]
@@ -22,13 +23,26 @@ _log = logging.getLogger("chatplate")
 
 @dataclass(frozen=True)
 class Found:
-    """What a source holds. With neither a built-in nor a reading's script, the model's own template counts."""
+    """What a source holds. With neither a built-in nor a script, the model's own template counts."""
 
     model: Model
     place: str
     reading: Reading | None = None
     builtin: Builtin | None = None
+    script: Script | None = None
+    stop: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
+
+    @classmethod
+    def read(cls, reading: Reading, place: str, base: "Found", files: tuple[Path, ...] = ()) -> "Found":
+        """What a config says, over what is known of the model that it is for."""
+        model = replace(
+            base.model,
+            special_tokens={**reading.special_tokens, **base.model.special_tokens},
+            context_length=reading.context_length or base.model.context_length,
+        )
+        script, stop = reading.script or base.script, reading.stop or base.stop
+        return cls(model, place, reading, None, script, stop, (*files, *base.files))
 
 
 def find(source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0) -> Found:
@@ -49,6 +63,8 @@ def find_all(
         if (builtin := find_builtin(source)) and (names_first or not os.path.exists(source)):
             return [Found(Model(), builtin.name, builtin=builtin)]
     held = _read(source, dialect)
+    if isinstance(held, Document) and dialect is None:
+        held = sources.read_settings(held) or held
     if isinstance(held, Model):
         return [Found(held, held.name)]
     # A new kind of document that is not a dialect, such as a manifest, is recognised here.
@@ -62,19 +78,22 @@ def find_text(
 ) -> Found:
     if builtin := find_builtin(text.strip()):
         return Found(model, builtin.name, builtin=builtin)
-    reading = dialects.read(_as_saved(text), name=name, dialect=dialect, siblings=siblings)
-    return Found(_described(model, reading), name, reading)
+    text = _as_saved(text)
+    if dialect is None and (pasted := sources.read_settings(Document(text, name))):
+        return Found(pasted, name)
+    reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
+    return Found.read(reading, name, Found(model, name))
 
 
 def with_tokenizer(model: Model, source: Source) -> Model:
     """The model with another's vocabulary, and with its special tokens too if it has none of its own."""
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
+    if os.path.isfile(path / "tokenizer.json"):
+        path /= "tokenizer.json"
     is_json = path.suffix.lower() == ".json" and os.path.isfile(path)
     other = sources.read_tokenizer(path) if is_json else _read(source, None)
     if not isinstance(other, Model):
-        raise SourceError(
-            f"{other.name} is not a tokenizer: give a tokenizer.json, a model folder or a Hub id"
-        )
+        raise SourceError(f"{other.name} is not a tokenizer.json, a model folder or a Hub id")
     files = (*model.files, *other.files)
     if model.special_tokens:
         return replace(model, vocabulary=other.vocabulary, files=files)
@@ -116,13 +135,8 @@ def _not_found(source: str) -> str:
 
 
 def _with_model(reading: Reading, document: Document, depth: int) -> Found:
-    files = _files(document, reading)
-    base = _named_model(reading, document, depth)
-    if base is None:
-        return Found(_described(Model(), reading), document.name, reading, files=files)
-    if base.reading and reading.script is None:
-        reading = replace(reading, script=base.reading.script, stop=reading.stop or base.reading.stop)
-    return Found(_described(base.model, reading), document.name, reading, files=(*files, *base.files))
+    base = _named_model(reading, document, depth) or Found(sources.model_around(document), document.name)
+    return Found.read(reading, document.name, base, _files(document, reading))
 
 
 def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
@@ -158,11 +172,3 @@ def _named_model(reading: Reading, document: Document, depth: int) -> Found | No
             ) from None
         _log.warning("%s: its model's special tokens are unknown: %s", document.name, error)
         return None
-
-
-def _described(model: Model, reading: Reading) -> Model:
-    return replace(
-        model,
-        special_tokens={**reading.special_tokens, **model.special_tokens},
-        context_length=reading.context_length or model.context_length,
-    )

@@ -19,7 +19,7 @@ _SUPPLIED = {"messages", "tools", "documents", "add_generation_prompt", "raise_e
 
 
 def require_usable(renderer: Renderer) -> None:
-    """Raises the first fault, unless some chat gets through. Nearly every template stops at the first chat."""
+    """Raises the first fault, unless some chat gets through. For most templates the first does."""
     if not _is_unicode(renderer.script.source):
         raise TemplateError("the text is not valid UTF-8")
     faults: list[TemplateError] = []

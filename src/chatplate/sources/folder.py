@@ -3,15 +3,16 @@
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from chatplate.errors import SourceError
 from chatplate.files import read_text
 from chatplate.model import Model, TemplateCopy
+from chatplate.sources.document import Document
 from chatplate.sources.gguf import model_ggufs, read_local_gguf
-from chatplate.sources.tokenizer import FolderVocabulary, read_object, special_tokens
+from chatplate.sources.tokenizer import FolderVocabulary, parse_object, read_object, special_tokens
 
 DEFAULT_FILE = "chat_template.jinja"
 NAMED_FOLDER = "additional_chat_templates"
@@ -58,10 +59,12 @@ class LocalFolder:
 
 
 @dataclass(frozen=True)
-class TokenizerFile:
+class LoneFile:
+    """A file under any name, as if it were alone in a model's folder."""
+
     name: str
-    path: Path
-    listing: tuple[str, ...] = ("tokenizer.json",)
+    listing: tuple[str]
+    path: Path | None = None
 
     def file(self, name: str) -> Path | None:
         return self.path if name in self.listing else None
@@ -94,20 +97,39 @@ def template_name(file: str) -> str | None:
     return name.removesuffix(".jinja") if folder == NAMED_FOLDER and name.endswith(".jinja") else None
 
 
+def without_gguf(folder: Folder, path: Path | None = None) -> Model | None:
+    """The model in transformers' layout, unless the folder's GGUFs are the better source."""
+    if not model_ggufs(folder.listing):
+        return read_folder(folder, path)
+    model = read_folder(folder, path) if has_tokenizer_files(folder.listing) else None
+    return model if model and model.copies else None
+
+
 def read_local_folder(path: Path) -> Model:
     folder = LocalFolder.at(path)
-    ggufs = [] if has_tokenizer_files(folder.listing) else model_ggufs(folder.listing)
-    if len(ggufs) > 1:
-        raise SourceError(f"{path} holds {len(ggufs)} GGUF models: name one, such as {path / ggufs[0]}")
-    return read_local_gguf(path / ggufs[0]) if ggufs else read_folder(folder, path)
+    if model := without_gguf(folder, path):
+        return model
+    first, *others = model_ggufs(folder.listing)
+    if others:
+        raise SourceError(f"{path} holds {len(others) + 1} GGUF models: name one, such as {path / first}")
+    return read_local_gguf(path / first)
 
 
 def read_folder(folder: Folder, path: Path | None = None) -> Model:
     if not has_tokenizer_files(folder.listing) and "config.json" not in folder.listing:
-        raise SourceError(
-            f"{folder.name} is not a model: it has no {TOKENIZER_CONFIG}, {DEFAULT_FILE} or GGUF"
-        )
-    holders = {name: read_object(folder.file(name)) for name in JSON_HOLDERS}
+        raise SourceError(f"{folder.name} is not a model: no {TOKENIZER_CONFIG}, {DEFAULT_FILE} or GGUF")
+    return _model(folder, path, {name: read_object(folder.file(name)) for name in JSON_HOLDERS})
+
+
+def read_lone_settings(document: Document) -> Model | None:
+    settings = parse_object(document.text, document.name)
+    if "chat_template" not in settings and "tokenizer_class" not in settings:
+        return None
+    model = _model(LoneFile(document.name, (TOKENIZER_CONFIG,)), None, {TOKENIZER_CONFIG: settings})
+    return replace(model, files=(document.path,) if document.path else ())
+
+
+def _model(folder: Folder, path: Path | None, holders: Mapping[str, dict[str, Any]]) -> Model:
     settings = holders[TOKENIZER_CONFIG]
     config = read_object(folder.file("config.json"))
     tokens = special_tokens(folder.file, settings, config)

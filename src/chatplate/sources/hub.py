@@ -13,14 +13,13 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers
-from tqdm import tqdm
+from huggingface_hub.utils import build_hf_headers, tqdm  # type: ignore[attr-defined]
 
 from chatplate.errors import SourceError
 from chatplate.files import read_text
 from chatplate.model import Model
 from chatplate.sources.document import MAX_DOCUMENT_BYTES, Document
-from chatplate.sources.folder import has_tokenizer_files, read_folder
+from chatplate.sources.folder import read_folder, without_gguf
 from chatplate.sources.gguf import model_ggufs, open_local, read_gguf, shard_names
 from chatplate.sources.gguf_header import ReadAt
 from chatplate.sources.places import MODEL_FILES
@@ -34,9 +33,9 @@ _ADDRESS = re.compile(
 _USUAL_QUANTISATION = "Q4_K_M"  # the one that llama.cpp and Ollama take when none is named
 
 
-class _NoBar(tqdm):  # type: ignore[misc]
+class _NoBar(tqdm):
     def __init__(self, **options: object) -> None:
-        super().__init__(disable=True)
+        super().__init__(disable=True)  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,8 @@ def read(url: str) -> Model | Document:
 
 def _read_model(folder: _HubFolder, quantisation: str | None) -> Model:
     ggufs = model_ggufs(folder.listing)
-    if not quantisation and (has_tokenizer_files(folder.listing) or not ggufs):
-        return read_folder(folder)
+    if not quantisation and (model := without_gguf(folder)):
+        return model
     wanted = re.compile(rf"(^|[-._/]){re.escape(quantisation or _USUAL_QUANTISATION)}[-./]", re.IGNORECASE)
     matching = [name for name in ggufs if wanted.search(name)]
     if quantisation and not matching:
@@ -159,7 +158,7 @@ def _explained(name: str) -> Iterator[None]:
         raise SourceError(f"{name}: the Hub has no such revision") from None
     except errors.RepositoryNotFoundError:
         raise SourceError(
-            f"{name}: no such file or folder here, and no such model on the Hub (for a private one, set HF_TOKEN)"
+            f"{name}: no such file or folder here, nor model on the Hub (for a private one, set HF_TOKEN)"
         ) from None
     except (OSError, ValueError, httpx2.HTTPError, errors.RevisionResolutionError) as error:
         if hub.is_offline_mode():

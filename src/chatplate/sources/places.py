@@ -13,7 +13,7 @@ from chatplate.sources.document import MAX_DOCUMENT_BYTES, Document
 from chatplate.sources.gguf import open_local, read_local_gguf
 from chatplate.sources.gguf_header import MAGIC
 
-# Each scheme's module under `sources`, which has `read(url) -> Model | Document` and is imported on first use.
+# Each scheme's module under `sources`, imported on first use. It has `read(url) -> Model | Document`.
 SCHEMES = {"hf": "hub", "https": "web", "http": "web"}
 
 # Naming one of these names the model whose folder it is in.
@@ -21,6 +21,8 @@ MODEL_FILES = frozenset({"tokenizer_config.json", "tokenizer.json", "chat_templa
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://[^\n{]*", re.IGNORECASE)
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^\s{:]+)?(:[\w.-]+)?", re.ASCII)
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
+_SETTINGS_KEY = re.compile(r'"(?:chat_template|tokenizer_class)"\s*:')
 _FILE_SUFFIX = re.compile(r"(\.(jinja2?|j2|gguf|json|ya?ml|txt|(go)?tmpl)|modelfile)$", re.IGNORECASE)
 
 
@@ -44,24 +46,47 @@ def read_url(url: str) -> Model | Document:
 
 
 def read_path(path: Path) -> Model | Document:
+    if "\0" in str(path):
+        raise SourceError(f"{str(path)!r} is not a file's name")
     if path.suffix.lower() == ".gguf" and not os.path.isdir(path):
         return read_local_gguf(path)
-    if os.path.isdir(path) or (path.name in MODEL_FILES and os.path.isfile(path)):
+    if os.path.isdir(path):
         from chatplate.sources.folder import read_local_folder
 
-        return read_local_folder(path if path.is_dir() else path.parent)
+        return read_local_folder(path)
+    if path.name in MODEL_FILES and os.path.isfile(path):
+        return read_tokenizer(path)
     if _starts_as_gguf(path):
         return read_local_gguf(path)
     return Document(read_text(path, MAX_DOCUMENT_BYTES), str(path), path)
 
 
 def read_tokenizer(path: Path) -> Model:
-    """A tokenizer.json with the settings that lie beside it, or one under another name by itself."""
-    from chatplate.sources.folder import LocalFolder, TokenizerFile, read_folder
+    """The model that one of `MODEL_FILES` belongs to. Under another name, a tokenizer.json by itself."""
+    from chatplate.sources.folder import LocalFolder, LoneFile, read_folder
 
     if path.name in MODEL_FILES:
         return read_folder(LocalFolder.at(path.parent), path.parent)
-    return replace(read_folder(TokenizerFile(str(path), path.absolute())), files=(path,))
+    return replace(read_folder(LoneFile(str(path), ("tokenizer.json",), path.absolute())), files=(path,))
+
+
+def read_settings(document: Document) -> Model | None:
+    """The model that a tokenizer_config.json describes away from its folder, if the text is one."""
+    if not _JSON_OBJECT.match(document.text) or not _SETTINGS_KEY.search(document.text):
+        return None
+    from chatplate.sources.folder import read_lone_settings
+
+    return read_lone_settings(document)
+
+
+def model_around(document: Document) -> Model:
+    """A model's chat_template.jinja needs that model's tokens. Any other file stands alone."""
+    path = document.path
+    if path and path.name == "chat_template.jinja" and path.with_name("tokenizer_config.json").is_file():
+        from chatplate.sources.folder import read_local_folder
+
+        return read_local_folder(path.parent)
+    return Model()
 
 
 def _starts_as_gguf(path: Path) -> bool:

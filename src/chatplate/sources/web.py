@@ -1,10 +1,13 @@
 """Files over HTTP. Of a GGUF, only the header is fetched."""
 
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO
 from urllib.parse import urlsplit
 
 import httpx2
@@ -19,6 +22,7 @@ from chatplate.sources.gguf_header import MAGIC, ReadAt
 SILENCE_SECONDS = 20.0
 TOTAL_SECONDS = 300.0
 _FIRST_RANGE, _LARGEST_RANGE = 1 << 20, 4 << 20
+_IN_MEMORY = 12 << 20  # the rest of a larger header waits on disk
 _HUB_PAGE = re.compile(
     r"https://(?:huggingface\.co|hf\.co)/(?!datasets/|spaces/)(?P<repository>[\w.-]+/[\w.-]+)"
     r"(?:/(?:blob|raw|resolve|tree)/(?P<revision>[^/?#]+)(?P<file>/[^?#]*)?)?/?(?:[?#].*)?"
@@ -57,32 +61,37 @@ def _document(data: bytes, name: str) -> Document:
 def open_remote(
     url: str, name: str, headers: Mapping[str, str] | None = None, client: httpx2.Client | None = None
 ) -> Iterator[ReadAt]:
-    with httpx2.Client() if client is None else nullcontext(client) as session:
-        yield _RemoteFile(session, url, name, headers or {}).read_at
+    with (
+        httpx2.Client() if client is None else nullcontext(client) as session,
+        SpooledTemporaryFile(_IN_MEMORY) as held,
+    ):
+        yield _RemoteFile(session, url, name, headers or {}, held).read_at
 
 
 class _RemoteFile:
     """The start of a file, fetched a range at a time as reads reach further into it."""
 
-    def __init__(self, client: httpx2.Client, url: str, name: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, client: httpx2.Client, url: str, name: str, headers: Mapping[str, str], held: IO[bytes]
+    ) -> None:
         self._client = client
         self._url = url
         self._name = name
         self._headers = headers
-        self._data = bytearray()
+        self._held = held
         self._complete = False
         self._deadline = time.monotonic() + TOTAL_SECONDS
 
     def read_at(self, offset: int, size: int) -> bytes:
-        while len(self._data) < offset + size and not self._complete:
-            held = len(self._data)
+        while (held := self._held.seek(0, os.SEEK_END)) < offset + size and not self._complete:
             try:
                 self._fetch(held, max(offset + size, held + min(max(held, _FIRST_RANGE), _LARGEST_RANGE)))
             except httpx2.TimeoutException:
                 raise SourceError(f"{self._name}: no answer for {SILENCE_SECONDS:g} seconds") from None
-            except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
+            except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError, OSError) as error:
                 raise SourceError(f"cannot read {self._name}: {error or type(error).__name__}") from None
-        return bytes(memoryview(self._data)[offset : offset + size])
+        self._held.seek(offset)
+        return self._held.read(size)
 
     def _fetch(self, start: int, end: int) -> None:
         headers = {**self._headers, "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
@@ -95,14 +104,14 @@ class _RemoteFile:
             size = self._check(response, start)
             if size is None:
                 # The server ignores ranges and starts again. Hanging up ends the transfer.
-                self._data.clear()
+                self._held.truncate(self._held.seek(0))
             for chunk in response.iter_bytes():
-                self._data += chunk
+                self._held.write(chunk)
                 if time.monotonic() > self._deadline:
                     raise SourceError(f"{self._name}: still not read after {TOTAL_SECONDS:g} seconds")
-                if len(self._data) > end:
+                if self._held.tell() > end:
                     return
-            self._complete = size is None or len(self._data) in (start, size)
+            self._complete = size is None or self._held.tell() in (start, size)
 
     def _check(self, response: httpx2.Response, start: int) -> int | None:
         """The file's size (-1 if the server does not say), or None if the answer is not a range."""
