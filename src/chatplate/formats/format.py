@@ -76,10 +76,9 @@ class Format:
     @cached_property
     def stop(self) -> tuple[str, ...]:
         """The strings that end a reply."""
-        from chatplate.formats.stop import stop_strings
+        from chatplate.formats.stop import probe_stop
 
-        ends = stop_strings(self.layout, self._tokens) if self.layout else ()
-        return tuple(dict.fromkeys(filter(None, (*ends, self.tools and self.tools.end))))
+        return probe_stop(self.prober, self.layout, self.tools, self.reasoning)
 
     @property
     def variables(self) -> frozenset[str]:

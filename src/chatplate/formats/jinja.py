@@ -110,6 +110,7 @@ def _loop(messages: str, branches: list[_Branch], layout: Layout) -> list[str]:
     if layout.last_assistant:
         branches.append(("message.role == 'assistant' and loop.last", _turn(layout.last_assistant)))
     branches.append(("message.role == 'assistant'", _turn(layout.assistant)))
+    branches.insert(0, ("message.tool_calls", _refuse("'Tool calls are not supported'")))
     branches.append(("", _refuse("'Unsupported role: ' + message.role")))
     return [f"{{%- for message in {messages} %}}", *_indent(_choice(branches)), "{%- endfor %}"]
 

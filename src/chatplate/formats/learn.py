@@ -8,7 +8,7 @@ from jinja2 import nodes
 
 from chatplate.errors import Error
 from chatplate.formats.layout import BOS, EOS, TRIMS, Layout, SystemPlace, Tail, Trim, Turn, fill
-from chatplate.formats.markers import MARKER, shared_end, shared_start
+from chatplate.formats.markers import MARKER, endings, shared_end, shared_start
 from chatplate.formats.prober import Prober
 from chatplate.rendering import Message
 
@@ -172,14 +172,17 @@ def _assistant_close(head: str, to_user: str, to_assistant: str, finished: str) 
 
     Any cut gives the same prompts. This looks for the one that a person would make.
     """
-    before_opening = to_user.removesuffix(shared_end(head, to_user))
-    if to_user.startswith(finished) and finished.startswith(before_opening):
+    opening = shared_end(head, to_user)
+    if not opening.strip():  # a default system prompt may sit inside the first question's turn
+        opening = next(filter(head.__contains__, endings(to_user)))
+    # After a default system prompt, the head also ends with the marker that closes every turn.
+    closer = _matched(_CLOSER, shared_start(opening, to_assistant))
+    opening = opening.removeprefix(closer) if closer.strip() and not head.startswith(opening) else opening
+    close = to_user.removesuffix(opening)
+    if to_user.startswith(finished) and finished.startswith(close):
         return finished
-    if before_opening:
-        return before_opening
-    return _matched(
-        _CLOSER, max(shared_start(to_user, to_assistant), shared_start(to_user, finished), key=len)
-    )
+    shared = max(shared_start(to_user, to_assistant), shared_start(to_user, finished), key=len)
+    return close or _matched(_CLOSER, shared)
 
 
 def _matched(pattern: re.Pattern[str], text: str) -> str:

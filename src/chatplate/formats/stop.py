@@ -1,33 +1,68 @@
 """Where a reply ends."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from chatplate.formats.layout import BOS, Layout, fill
+from chatplate.formats.layout import BOS, EOS, Layout, fill
 from chatplate.formats.markers import MARKER
 
+if TYPE_CHECKING:
+    from chatplate.formats.prober import Prober
+    from chatplate.formats.reasoning import ReasoningFormat
+    from chatplate.formats.tools import ToolFormat
 
-def stop_strings(layout: Layout, special_tokens: Mapping[str, str]) -> tuple[str, ...]:
+_ANSWERED = [{"role": "user", "content": "Qz0zq"}, {"role": "assistant", "content": "Qz1zq"}]
+
+
+def probe_stop(
+    prober: "Prober", layout: Layout | None, tools: "ToolFormat | None", reasoning: "ReasoningFormat | None"
+) -> tuple[str, ...]:
+    """What ends an answer and what ends a turn of calls, but nothing that comes in the middle of a reply."""
+    ends = answer_ends(layout, prober.renderer.special_tokens) if layout else _marker_after_answer(prober)
+    inside = [reasoning.open, reasoning.close] if reasoning else []
+    if tools:
+        ends += (tools.end,)
+        inside += tools.opening, tools.before, tools.after, tools.separator
+    return tuple(end for end in dict.fromkeys(ends) if end and not any(end in text for text in inside))
+
+
+def _marker_after_answer(prober: "Prober") -> tuple[str, ...]:
+    after = (prober.render(_ANSWERED) or "").partition(_ANSWERED[1]["content"])[2]
+    marker = MARKER.match(after.lstrip())
+    return (marker[0],) if marker else ()
+
+
+def answer_ends(layout: Layout, special_tokens: Mapping[str, str]) -> tuple[str, ...]:
     """The marker that closes an answer or, if there is none, the text that opens the next question."""
-    past = layout.assistant.close
-    if _names_its_channel(layout):
-        # A past turn's marker also closes the reasoning, in the middle of a reply.
-        live = (layout.last_assistant or layout.assistant).close + layout.tail("assistant").ending
-        past, closer = "", live.removeprefix(past)
-    else:
-        closer = past
-    for marker in reversed(MARKER.findall(closer)):
-        if marker != BOS and (text := fill(marker, special_tokens).strip()):
-            return (text,)
+    close = closing = layout.assistant.close
+    if _closes_parts_of_a_reply(layout):
+        final = (layout.last_assistant or layout.assistant).close + layout.tail("assistant").ending
+        close, closing = "", final.removeprefix(close)
+    markers = [marker for marker in MARKER.findall(closing) if marker != BOS] or _odd_marker(closing)
+    # A marker before the last one may close only the answer's text, which calls can follow.
+    if ends := [text for marker in markers if (text := fill(marker, special_tokens).strip())]:
+        return tuple(dict.fromkeys(ends[-2:] if markers[-1] == EOS else ends[-1:]))
 
-    opening = fill(past + layout.user.open, special_tokens).rstrip()
+    opening = fill(close + layout.user.open, special_tokens).rstrip()
     if MARKER.match(opening.lstrip()):
         return (opening.lstrip(),)
     # Words keep the line break before them, so that they can still be said within a line.
-    return (opening,) if any(map(str.isalpha, opening)) else ()
+    end = opening if any(map(str.isalpha, opening)) else fill(EOS, special_tokens)
+    return (end,) if end else ()
 
 
-def _names_its_channel(layout: Layout) -> bool:
-    """Whether the generation prompt leaves the turn's header for the model to finish."""
+def _odd_marker(text: str) -> list[str]:
+    """One run of letters and signs, such as `[e~[`, is a control token too."""
+    words = text.split()
+    odd = len(words) == 1 and not words[0][0].isalnum() and any(map(str.isalpha, words[0]))
+    return words if odd and "{{" not in text else []
+
+
+def _closes_parts_of_a_reply(layout: Layout) -> bool:
+    """Whether the model finishes its own headers, and so writes reasoning as a message with the usual close."""
     header, prompt = layout.assistant.open, layout.generation_prompt
     markers = MARKER.findall(layout.user.open)
-    return bool(prompt and markers) and header.startswith(prompt) and markers[-1] in header[len(prompt) :]
+    unfinished = (
+        bool(prompt and markers) and header.startswith(prompt) and markers[-1] in header[len(prompt) :]
+    )
+    return unfinished and layout.assistant.close == layout.user.close
