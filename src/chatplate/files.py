@@ -14,6 +14,8 @@ _OPEN_FILES = "/proc/self/fd"
 
 def decode(data: bytes, name: str) -> str:
     """Text as an editor would show it: without a BOM, and with CRLF as LF."""
+    if 0 in data[:4]:  # UTF-16 with no BOM is valid UTF-8, with a NUL beside each letter
+        raise SourceError(f"{name}: the encoding is not UTF-8, or this is not text; save the file as UTF-8")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:

@@ -15,6 +15,7 @@ class TemplateCopy(NamedTuple):
     name: str  # "default", "tool_use", ...
     text: str
     hidden: bool = False  # never used, because a file that ranks higher holds templates too
+    fault: str | None = None  # why there is no text, which matters only if this copy is chosen
 
 
 class AddedToken(NamedTuple):

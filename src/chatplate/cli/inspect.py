@@ -68,6 +68,7 @@ def _describe_copy(copy: TemplateCopy, template: Template) -> dict[str, Any]:
         "characters": len(copy.text),
         "used": template.model.address(copy) in {template.origin.place, *in_use},
         "outranked": template.model.templates.get(copy.name) is not copy,
+        "fault": copy.fault,
         "differs": _differs(copy, template.model),
     }
 
@@ -107,7 +108,9 @@ def _print_table(facts: Mapping[str, Any]) -> None:
 def _copy_rows(copies: list[dict[str, Any]]) -> Iterator[Row]:
     for copy in copies:
         state = "used" if copy["used"] else "outranked" if copy["outranked"] else "not used"
-        if copy["differs"]:
+        if copy["fault"]:
+            state = f"unreadable ({copy['fault']})"
+        elif copy["differs"]:
             state += ", and DIFFERS from the one that counts"
         yield f"  {copy['name']:.40}", f"{copy['place']}, {copy['characters']:,} characters: {state}"
 

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError, TemplateError
@@ -25,6 +25,14 @@ class Provenance(Origin):
 
     reading: Reading | None = field(default=None, repr=False, compare=False)
     files: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Unreadable(JinjaScript):
+    fault: str = ""
+
+    def compile(self) -> NoReturn:
+        raise TemplateError(self.fault, self.name)
 
 
 class _Choice(NamedTuple):
@@ -50,7 +58,7 @@ def choose(found: Found, strict: bool) -> Template:
         except TemplateError as error:
             line = f", line {error.line}" if error.line else ""
             place = found.model.templates["default"].place
-            fault = f"has an unusable chat template ({place}{line}: {' '.join(error.cause.split()):.300})"
+            fault = f"has an unusable chat template ({place}{line}: {' '.join(error.cause.split()):.400})"
     name = found.model.name or found.place
     if strict:
         raise SourceError(f"{name} {fault}: {_ADVICE}")
@@ -105,7 +113,8 @@ def _own(model: Model) -> _Choice | None:
 
 
 def _has(model: Model, name: str) -> bool:
-    return name in model.templates and bool(model.templates[name].text.strip())
+    copy = model.templates.get(name)
+    return copy is not None and bool(copy.text.strip() or copy.fault)
 
 
 def _tool_use(model: Model) -> Script | None:
@@ -116,6 +125,8 @@ def _copy(model: Model, name: str, reason: str) -> _Choice:
     """A model's own text is Jinja, or a built-in's name. No dialect is guessed."""
     copy = model.templates[name]
     place = model.address(copy)
+    if copy.fault:
+        return _Choice(_Unreadable("", place, fault=copy.fault), place, reason)
     if builtin := find_builtin(copy.text.strip()):
         return _Choice(builtin, place, f"{reason}, which names the built-in {builtin.name}")
     return _Choice(JinjaScript(copy.text, place), place, reason)

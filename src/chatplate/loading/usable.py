@@ -1,11 +1,14 @@
 """Whether a model's own template is of any use. One that only needs tools, media or variables is."""
 
+import time
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from chatplate.errors import LimitError, RefusalError, TemplateError
 from chatplate.rendering import Chat, Message, Renderer
 
+_MAX_SECONDS = 1.0  # of processor time: each try is bounded, but there are many
 _WORD = "zebrawood"
 _TEXT_PART = {"type": "text", "text": _WORD}
 _PARAMETERS = {
@@ -23,7 +26,10 @@ def require_usable(renderer: Renderer) -> None:
     if not _is_unicode(renderer.script.source):
         raise TemplateError("the text is not valid UTF-8")
     faults: list[TemplateError] = []
+    deadline = time.thread_time() + _MAX_SECONDS
     for chat in _chats(renderer):
+        if time.thread_time() > deadline:
+            raise LimitError("it takes too long over the shortest chats")
         try:
             if _WORD in renderer.render(chat).lower():
                 return
@@ -54,10 +60,10 @@ def _chats(renderer: Renderer) -> Iterator[Chat]:
     for messages in conversations:
         yield Chat(messages, add_generation_prompt=True)
     unset = renderer.program.variables - _SUPPLIED - renderer.special_tokens.keys()
-    values: tuple[Any, ...] = ("x", 1, [], {})
+    values: tuple[Any, ...] = ("x" * 64, 1, [], {})
     for variables in (None, *(dict.fromkeys(unset, value) for value in values if unset)):
-        for messages in conversations:
-            yield Chat(messages, _TOOLS, _DOCUMENTS, variables, add_generation_prompt=True)
+        for tools, messages in product((_TOOLS, []), conversations):
+            yield Chat(messages, tools, _DOCUMENTS, variables, add_generation_prompt=True)
 
 
 def _writes_media(renderer: Renderer) -> bool:

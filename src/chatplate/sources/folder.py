@@ -1,6 +1,5 @@
 """A model in transformers' layout, read in the order that its tokenizer reads it."""
 
-import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,9 +16,8 @@ from chatplate.sources.tokenizer import FolderVocabulary, parse_object, read_obj
 DEFAULT_FILE = "chat_template.jinja"
 NAMED_FOLDER = "additional_chat_templates"
 TOKENIZER_CONFIG = "tokenizer_config.json"
-# The tokenizer never reads the second: it is a processor's.
-JSON_HOLDERS = (TOKENIZER_CONFIG, "chat_template.json")
-_TOKENIZER_FILES = (DEFAULT_FILE, *JSON_HOLDERS, "special_tokens_map.json", "tokenizer.json")
+LEGACY_FILE = "chat_template.json"  # a processor's, which the tokenizer never reads, so it ranks last
+_TOKENIZER_FILES = (DEFAULT_FILE, TOKENIZER_CONFIG, LEGACY_FILE, "special_tokens_map.json", "tokenizer.json")
 _OTHER_FILES = ("config.json", "generation_config.json", "added_tokens.json")
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 
@@ -118,19 +116,18 @@ def read_local_folder(path: Path) -> Model:
 def read_folder(folder: Folder, path: Path | None = None) -> Model:
     if not has_tokenizer_files(folder.listing) and "config.json" not in folder.listing:
         raise SourceError(f"{folder.name} is not a model: no {TOKENIZER_CONFIG}, {DEFAULT_FILE} or GGUF")
-    return _model(folder, path, {name: read_object(folder.file(name)) for name in JSON_HOLDERS})
+    return _model(folder, path, read_object(folder.file(TOKENIZER_CONFIG)))
 
 
 def read_lone_settings(document: Document) -> Model | None:
     settings = parse_object(document.text, document.name)
     if "chat_template" not in settings and "tokenizer_class" not in settings:
         return None
-    model = _model(LoneFile(document.name, (TOKENIZER_CONFIG,)), None, {TOKENIZER_CONFIG: settings})
+    model = _model(LoneFile(document.name, (TOKENIZER_CONFIG,)), None, settings)
     return replace(model, files=(document.path,) if document.path else ())
 
 
-def _model(folder: Folder, path: Path | None, holders: Mapping[str, dict[str, Any]]) -> Model:
-    settings = holders[TOKENIZER_CONFIG]
+def _model(folder: Folder, path: Path | None, settings: Mapping[str, Any]) -> Model:
     config = read_object(folder.file("config.json"))
     tokens = special_tokens(folder.file, settings, config)
     vocabulary = FolderVocabulary(folder.file, settings, config, tokens)
@@ -141,7 +138,9 @@ def _model(folder: Folder, path: Path | None, holders: Mapping[str, dict[str, An
         path=path,
         special_tokens=tokens,
         context_length=_context_length(config, settings),
-        copies=_ranked([list(_file_copies(folder)), *(json_copies(*holder) for holder in holders.items())]),
+        copies=_ranked(
+            [list(_file_copies(folder)), _json_copies(TOKENIZER_CONFIG, settings), _legacy_copies(folder)]
+        ),
         files=tuple(path / name for name in watched) if path else (),
         vocabulary=vocabulary,
         own_vocabulary=vocabulary,
@@ -161,10 +160,21 @@ def _file_copies(folder: Folder) -> Iterator[TemplateCopy]:
     # additional_chat_templates/default.jinja outranks chat_template.jinja.
     for file in sorted(folder.listing, key=lambda file: (template_name(file) != "default", file)):
         if (name := template_name(file)) and (path := folder.file(file)):
-            yield TemplateCopy(file, name, read_text(path))
+            try:
+                yield TemplateCopy(file, name, read_text(path))
+            except SourceError as error:
+                yield TemplateCopy(file, name, "", fault=str(error))
 
 
-def json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
+def _legacy_copies(folder: Folder) -> list[TemplateCopy]:
+    path = folder.file(LEGACY_FILE)
+    try:
+        return _json_copies(LEGACY_FILE, read_object(path))
+    except SourceError as error:
+        return [TemplateCopy(LEGACY_FILE, "default", "", fault=str(error))]
+
+
+def _json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
     match holder.get("chat_template"):
         case None:
             return []
@@ -175,9 +185,10 @@ def json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
             pairs = list({str(item["name"]): item.get("template") for item in items}.items())
         case other:
             pairs = [("default", other)]
-    # What is not text stays on show, as a template that cannot be used.
     return [
-        TemplateCopy(place, name, text if isinstance(text, str) else json.dumps(text)[:200])
+        TemplateCopy(place, name, text)
+        if isinstance(text, str)
+        else TemplateCopy(place, name, "", fault="it is not text")
         for name, text in pairs
     ]
 

@@ -10,11 +10,17 @@ from pathlib import Path
 from chatplate.errors import SourceError
 from chatplate.files import partial_name, read_text
 from chatplate.model import Model
-from chatplate.sources.folder import DEFAULT_FILE, NAMED_FOLDER, TOKENIZER_CONFIG, LocalFolder, template_name
+from chatplate.sources.folder import (
+    DEFAULT_FILE,
+    LEGACY_FILE,
+    NAMED_FOLDER,
+    TOKENIZER_CONFIG,
+    LocalFolder,
+    template_name,
+)
 from chatplate.sources.tokenizer import parse_object
 from chatplate.sources.writing import Meter, Piece, Progress, Written, encoded, whole_file
 
-_LEGACY_FILE = "chat_template.json"
 _NOT_THE_MODEL = re.compile(r"\.git|\.cache|\..*\.partial")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
@@ -51,7 +57,7 @@ def write_folder(
 
 
 def _holds_only_a_template(name: str) -> bool:
-    return name == _LEGACY_FILE or template_name(name) is not None
+    return name == LEGACY_FILE or template_name(name) is not None
 
 
 def _template_files(source: Path, templates: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
@@ -60,9 +66,7 @@ def _template_files(source: Path, templates: Mapping[str, str]) -> Iterator[tupl
     # Processors and older engines read these, so a copy that is there is kept up to date.
     values: dict[str, object]
     if len(templates) == 1:
-        values = dict.fromkeys(
-            (TOKENIZER_CONFIG, "processor_config.json", _LEGACY_FILE), templates["default"]
-        )
+        values = dict.fromkeys((TOKENIZER_CONFIG, "processor_config.json", LEGACY_FILE), templates["default"])
     else:
         # transformers refuses the legacy file beside named templates, so that one goes.
         listed = [{"name": name, "template": text} for name, text in templates.items()]

@@ -1,0 +1,62 @@
+"""The whole `chatplate render model.gguf -u Hi` process, beside the `gguf` package's read of the file."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.timing import duration, print_table
+
+TOKENS = 150_000
+FILE_BYTES = 4 << 30  # sparse, so it takes no room
+
+# In a process of its own, since a child's peak memory starts from its parent's.
+WRITE = f"""
+import sys, gguf
+writer = gguf.GGUFWriter(sys.argv[1], "llama")
+writer.add_tokenizer_model("gpt2")
+writer.add_token_list([f"word{{n}}" for n in range({TOKENS} - 2)] + ["<|im_start|>", "<|im_end|>"])
+writer.add_token_types([1] * ({TOKENS} - 2) + [3, 3])
+writer.add_token_merges([f"word {{n}}" for n in range({TOKENS})])
+writer.add_eos_token_id({TOKENS} - 1)
+writer.add_chat_template(
+    "{{% for m in messages %}}<|im_start|>{{{{ m.role }}}}\\n{{{{ m.content + eos_token }}}}\\n{{% endfor %}}"
+    "{{% if add_generation_prompt %}}<|im_start|>assistant\\n{{% endif %}}"
+)
+writer.write_header_to_file()
+writer.write_kv_data_to_file()
+writer.close()
+"""
+READ = "import sys, gguf; gguf.GGUFReader(sys.argv[1]).fields['tokenizer.chat_template'].contents()"
+
+
+def run(*arguments: str) -> tuple[float, float]:
+    """A Python process's seconds, and its peak megabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {arguments}")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "model.gguf"))
+        run("-c", WRITE, path)
+        os.truncate(path, FILE_BYTES)
+        ours = min(run("-m", "chatplate", "render", path, "-u", "Hi") for _ in range(7))
+        theirs = run("-c", READ, path)
+    print_table(
+        (f"{TOKENS:,} tokens", "time", "peak memory", "speed"),
+        (
+            (name, duration(seconds), f"{megabytes:.0f} MB", f"{theirs[0] / seconds:.1f}x")
+            for name, (seconds, megabytes) in {"chatplate render": ours, "gguf.GGUFReader": theirs}.items()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()

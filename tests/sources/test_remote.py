@@ -1,0 +1,113 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import chatplate
+from tests.support.models import SMOLLM2
+from tests.support.servers import free_port
+from tests.support.sources import HI, file_server, labelled, sample_gguf
+
+COMMIT = "c0" * 20
+
+
+@pytest.fixture(scope="module")
+def large_gguf(tmp_path_factory):
+    """A header of several ranges, before 64 MB of weights."""
+    tokens = [*(f"{n:0200}" for n in range(12_000)), "<s>", "</s>", "<eot>"]
+    path = sample_gguf(
+        tmp_path_factory.mktemp("remote") / "m.gguf", "{{ bos_token }}" + labelled("own"), tokens
+    )
+    return path.read_bytes() + bytes(64 << 20)
+
+
+def load_elsewhere(source, **env):
+    """The Hub's client reads its environment once, so each setting needs a process."""
+    code = f"import chatplate; print(end=chatplate.load({source!r}).render({HI}))"
+    env = {**os.environ, **{name: str(value) for name, value in env.items()}}
+    return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("path", ["/m-00002-of-00002.gguf?signed=1", "/blob"])
+def test_a_remote_gguf_is_never_read_whole(large_gguf, path, ranges):
+    with file_server(dict.fromkeys(["/m-00001-of-00002.gguf", "/blob"], large_gguf), ranges) as server:
+        assert chatplate.load(server.url + path).render(HI) == "<s>own:Hi"
+    # Without ranges, the sockets' buffers fill before the client hangs up.
+    assert server.sent < (6 << 20 if ranges else len(large_gguf))
+
+
+def test_remote_texts():
+    settings = {"chat_template": labelled("config") + "{{ eos_token }}", "eos_token": "</s>"}
+    files = {
+        "/t.jinja": labelled("é").encode("utf-8-sig"),
+        "/tokenizer_config.json": json.dumps(settings).encode(),
+    }
+    with file_server(files) as server:
+        assert chatplate.load(f"{server.url}/t.jinja").render(HI) == "é:Hi"
+        assert chatplate.load(f"{server.url}/tokenizer_config.json").render(HI) == "config:Hi</s>"
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("/gone", "404"), ("/page", "is a web page"), ("/cut.gguf", "truncated"), ("/huge", "larger than")],
+)
+def test_a_bad_address_is_named_without_its_secrets(large_gguf, path, cause):
+    files = {"/page": b"<!DOCTYPE html>{{ x }}", "/cut.gguf": large_gguf[:5000], "/huge": bytes(17 << 20)}
+    with file_server(files) as server, pytest.raises(chatplate.SourceError, match=cause) as raised:
+        chatplate.load(server.url.replace("//", "//me:secret@") + path + "?key=secret")
+    assert "secret" not in str(raised.value)
+
+
+def test_no_server_and_no_such_scheme():
+    with pytest.raises(chatplate.SourceError, match=r"cannot read http://127\.0\.0\.1"):
+        chatplate.load(f"http://127.0.0.1:{free_port()}/t.jinja")
+    with pytest.raises(chatplate.SourceError, match="cannot read gopher://"):
+        chatplate.load("gopher://127.0.0.1/t.jinja")
+
+
+def test_a_remote_config_cannot_name_a_local_file(tmp_path):
+    path = sample_gguf(tmp_path / "m.gguf", labelled("private"))
+    with (
+        file_server({"/Modelfile": f"FROM {path}\n".encode()}) as server,
+        pytest.raises(chatplate.SourceError, match="only a model on the Hub"),
+    ):
+        chatplate.load(f"{server.url}/Modelfile")
+
+
+def test_the_hub_gives_small_files_only_and_then_works_offline(smollm2_folder, tmp_path):
+    expected = chatplate.load(smollm2_folder).render(HI)
+    assert "HF_HUB_OFFLINE is set" in load_elsewhere(SMOLLM2, HF_HUB_CACHE=tmp_path, HF_HUB_OFFLINE=1).stderr
+    online = load_elsewhere(SMOLLM2, HF_HUB_CACHE=tmp_path)
+    assert (online.stdout, online.stderr) == (expected, "")
+    assert sum(path.stat().st_size for path in tmp_path.rglob("blobs/*")) < 100_000
+    assert load_elsewhere(SMOLLM2, HF_HUB_CACHE=tmp_path, HF_HUB_OFFLINE=1).stdout == expected
+
+
+def test_a_revision_and_a_file_on_the_hub(smollm2_folder):
+    template = chatplate.load(f"hf://{SMOLLM2}@{smollm2_folder.name}/tokenizer_config.json")
+    assert template.render(HI) == chatplate.load(smollm2_folder).render(HI)
+    assert template.model.tokenizer_file() == smollm2_folder / "tokenizer.json"
+
+
+def test_a_private_repository_of_ggufs_is_read_by_ranges(large_gguf, tmp_path):
+    names = ["README.md", "m-Q2_K.gguf", "m-Q4_K_M.gguf", "mmproj-Q4_K_M.gguf"]
+    listing = [{"type": "file", "path": name, "size": len(large_gguf), "oid": COMMIT} for name in names]
+    files = {
+        "/api/models/o/m": json.dumps({"id": "o/m", "sha": COMMIT}).encode(),
+        "/api/models/o/m/revision/main": json.dumps({"id": "o/m", "sha": COMMIT}).encode(),
+        f"/api/models/o/m/tree/{COMMIT}": json.dumps(listing).encode(),
+        f"/o/m/resolve/{COMMIT}/m-Q4_K_M.gguf": large_gguf,
+    }
+    with file_server(files) as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": tmp_path, "HF_TOKEN": "hf_test"}
+        assert load_elsewhere("o/m", **env).stdout == "<s>own:Hi"
+        assert (
+            "has no Q8_0 GGUF; it has m-Q2_K.gguf, m-Q4_K_M.gguf" in load_elsewhere("o/m:Q8_0", **env).stderr
+        )
+    assert hub.sent < 6 << 20
+    assert {headers["Authorization"] for _, path, headers in hub.requests if "o/m" in path} == {
+        "Bearer hf_test"
+    }
