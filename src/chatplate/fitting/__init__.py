@@ -1,5 +1,9 @@
 """Reshapes a conversation, as little as possible, until the template renders all of it."""
 
-from chatplate.fitting.fitter import Change, Fitted, Fitter
+from chatplate.fitting.fitter import UNKNOWN_VARIABLE, Fitted, Fitter
+from chatplate.fitting.planner import Change
+from chatplate.fitting.probes import PROBES, Probe
+from chatplate.fitting.shapes import Shapes
+from chatplate.fitting.verdict import Fault, Verdict
 
-__all__ = ["Change", "Fitted", "Fitter"]
+__all__ = ["PROBES", "UNKNOWN_VARIABLE", "Change", "Fault", "Fitted", "Fitter", "Probe", "Shapes", "Verdict"]

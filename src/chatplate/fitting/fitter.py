@@ -1,14 +1,24 @@
 """Fits chats to one template."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from chatplate.rendering import Chat, Renderer
+from chatplate.errors import MessageError
+from chatplate.fitting.marking import twin_of
+from chatplate.fitting.memo import ENTRY_SIZE, Memo, Node, fingerprint
+from chatplate.fitting.planner import Change, Plan, apply, plan_for
+from chatplate.fitting.shapes import Shapes
+from chatplate.fitting.verdict import Fault
+from chatplate.rendering import Chat, Renderer, chat_of, listed
 
-
-class Change(NamedTuple):
-    rule: str  # a stable name
-    index: int | None  # of the caller's message
-    description: str
+UNKNOWN_VARIABLE = "unknown-variable"
+_GIVEN_ANYWAY = frozenset({"messages", "tools", "documents", "add_generation_prompt", "raise_exception"})
+_HARMS = {
+    "dropped": "drops {}",
+    "python-value": "would print {} as a Python value",
+    "encoded-twice": "would encode {} twice",
+    "unknown-role": "does not have {}",
+}
 
 
 class Fitted(NamedTuple):
@@ -19,7 +29,92 @@ class Fitted(NamedTuple):
 class Fitter:
     def __init__(self, renderer: Renderer) -> None:
         self.renderer = renderer
+        self.shapes = Shapes(renderer)
+        self.memo = Memo(self.shapes.cuts)
 
     def fit(self, chat: Chat) -> Fitted:
         """A chat that `renderer.render` renders whole. Raises MessageError for what cannot be expressed."""
-        return Fitted(chat, ())
+        return self.prepare(
+            chat.messages,
+            chat.tools,
+            chat.documents,
+            chat.variables,
+            chat.add_generation_prompt,
+            chat.continue_final_message,
+        )
+
+    def prepare(
+        self,
+        messages: Iterable[Any],
+        tools: Any,
+        documents: Any,
+        variables: Any,
+        add_generation_prompt: bool | None,
+        continue_final_message: bool | str,
+    ) -> Fitted:
+        """`fit(plain_chat(...))` in one pass."""
+        memo = self.memo
+        turns, node = memo.walk(messages if type(messages) is list else listed(messages, "messages"))
+        settings = (tools, documents, variables, add_generation_prompt, continue_final_message)
+        # Only plain, valid settings are ever stored, so finding them proves that these are.
+        if known := node.get(memo.settings.get(fingerprint(settings))):
+            plan, opens = known
+            chat = Chat(turns, tools, documents, variables, opens, continue_final_message)
+        else:
+            chat = chat_of(turns, *settings)
+            plan = self._plan(chat, node, add_generation_prompt)
+        if plan.fault:
+            return self._despite(plan.fault, plan, chat)
+        return Fitted(apply(plan.steps, chat) if plan.steps else chat, plan.changes)
+
+    def _plan(self, chat: Chat, node: Node, opens: bool | None) -> Plan:
+        memo = self.memo
+        opens = opens if opens is None else bool(opens)
+        mark = fingerprint((chat.tools, chat.documents, chat.variables, opens, chat.continue_final_message))
+        key = memo.settings.get(mark) or memo.store(memo.settings, mark, object(), len(mark or b""))
+        if known := node.get(key):
+            plan: Plan = known[0]
+            return plan
+        plan = plan_for(chat, self.shapes)
+        plan = plan._replace(changes=(*plan.changes, *self._unknown_variables(chat)))
+        memo.store(node, key, (plan, chat.add_generation_prompt), ENTRY_SIZE * (1 + len(plan.changes)))
+        if (
+            plan == Plan()
+            and not chat.continue_final_message
+            and chat.tools is chat.documents is chat.variables is None
+        ):
+            node[opens,] = chat.add_generation_prompt
+        return plan
+
+    def _unknown_variables(self, chat: Chat) -> Iterator[Change]:
+        read = self.renderer.program.variables
+        for name in chat.variables or ():
+            if name not in read:
+                names = ", ".join(sorted(read - _GIVEN_ANYWAY - {"strftime_now"})) or "none"
+                yield Change(
+                    UNKNOWN_VARIABLE,
+                    None,
+                    f"the template never reads the variable {name!r}; it reads: {names}",
+                )
+
+    def _despite(self, fault: Fault, plan: Plan, chat: Chat) -> Fitted:
+        """A template that fails on the twin may want certain words, so the real chat has the last say."""
+        if fault.kind in _HARMS:
+            raise self._error(fault)
+        fitted = apply(plan.steps, chat)
+        prompt = self.renderer.render(fitted)
+        for mark in twin_of(chat, self.shapes.cuts).marks:
+            if not mark.optional and mark.original.strip() not in prompt:
+                raise self._error(Fault("dropped", mark.index, mark.place))
+        return Fitted(fitted, plan.changes)
+
+    def _error(self, fault: Fault) -> MessageError:
+        name = fault.subject.partition("[")[0]
+        if (
+            fault.index is None
+            and name in ("tools", "documents")
+            and name not in self.renderer.program.variables
+        ):
+            return MessageError(f"the template never reads {name}, so the model would not see them")
+        harm = _HARMS[fault.kind].format(fault.subject)
+        return MessageError(f"the template {harm}, however the chat is arranged", fault.index)

@@ -26,6 +26,16 @@ class Chat:
     add_generation_prompt: bool = False
     continue_final_message: bool | str = False  # True, or the key of the text to continue
 
+    def with_messages(self, messages: list[Message]) -> "Chat":
+        return Chat(
+            messages,
+            self.tools,
+            self.documents,
+            self.variables,
+            self.add_generation_prompt,
+            self.continue_final_message,
+        )
+
 
 def plain_chat(
     messages: Iterable[Any],
@@ -41,9 +51,21 @@ def plain_chat(
         if type(message) is dict
         and len(message) == 2
         and type(message.get("role")) is type(message.get("content")) is str
-        else _plain_message(message, index)
-        for index, message in enumerate(messages if type(messages) is list else _listed(messages, "messages"))
+        else plain_message(message, index)
+        for index, message in enumerate(messages if type(messages) is list else listed(messages, "messages"))
     ]
+    return chat_of(turns, tools, documents, variables, add_generation_prompt, continue_final_message)
+
+
+def chat_of(
+    turns: list[Message],
+    tools: Iterable[Any] | None,
+    documents: Iterable[Any] | None,
+    variables: Mapping[str, Any] | None,
+    add_generation_prompt: bool | None,
+    continue_final_message: bool | str,
+) -> Chat:
+    """`plain_chat`, for messages that are plain already."""
     if not turns:
         raise MessageError("the conversation is empty: give at least one message")
     if add_generation_prompt is None:
@@ -56,17 +78,19 @@ def plain_chat(
         None if documents is None else _plain_objects(documents, "documents"),
         None if variables is None else _plain_variables(variables),
         bool(add_generation_prompt),
-        continue_final_message,
+        plain(continue_final_message)
+        if isinstance(continue_final_message, str)
+        else bool(continue_final_message),
     )
 
 
-def _listed(items: Any, name: str) -> list[Any]:
+def listed(items: Any, name: str) -> list[Any]:
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise MessageError(f"{name} must be a list, not {type(items).__name__}")
     return list(items)
 
 
-def _plain_message(given: Any, index: int) -> Message:
+def plain_message(given: Any, index: int) -> Message:
     try:
         message = plain(given)
     except MessageError as error:
@@ -81,8 +105,14 @@ def _plain_message(given: Any, index: int) -> Message:
     return message
 
 
+def with_reasoning(message: Message, reasoning: str) -> Message:
+    """Under every name that the message has for it, and those that transformers adds."""
+    keys = [key for key in REASONING_KEYS if key != "reasoning" or key in message]
+    return {**message, **dict.fromkeys(keys, reasoning)}
+
+
 def _plain_objects(given: Any, name: str) -> list[dict[str, Any]]:
-    items: list[Any] = plain(given if type(given) is list else _listed(given, name))
+    items: list[Any] = plain(given if type(given) is list else listed(given, name))
     for index, item in enumerate(items):
         if type(item) is not dict:
             raise MessageError(f"{name}[{index}] must be a JSON object, not {item!r:.60}")

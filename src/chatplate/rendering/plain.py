@@ -13,12 +13,13 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def plain(value: Any) -> Any:
     """`value` itself if it is plain already, else a plain copy."""
     kind = type(value)
-    if kind in _SCALARS or ((kind is dict or kind is list) and _is_plain(value, MAX_DEPTH)):
+    if kind in _SCALARS or ((kind is dict or kind is list) and is_plain(value)):
         return value
     return _convert(value, MAX_DEPTH)
 
 
-def _is_plain(container: Any, room: int) -> bool:
+def is_plain(container: Any, room: int = MAX_DEPTH) -> bool:
+    """Whether a dict or a list holds nothing but JSON's types."""
     if type(container) is dict:
         for key in container:
             if type(key) is not str:
@@ -28,7 +29,7 @@ def _is_plain(container: Any, room: int) -> bool:
         if type(item) is not str:
             kind = type(item)
             if kind is dict or kind is list:
-                if not (room and _is_plain(item, room - 1)):
+                if not (room and is_plain(item, room - 1)):
                     return False
             elif kind not in _SCALARS:
                 return False

@@ -1,0 +1,170 @@
+"""Edits to tool calls and their results."""
+
+import json
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from chatplate.fitting.content import function_of, is_blank, joined, with_function
+from chatplate.fitting.edits.contents import data_as_json, without
+from chatplate.rendering import REASONING_KEYS, Message
+
+Call = dict[str, Any]
+_ID_LENGTH = 9
+
+
+def each_call(edit: Callable[[Call], Call], message: Message) -> Message:
+    if "function_call" in message and edit is blank_as_empty:
+        message = {**message, "function_call": edit(message["function_call"])}
+    if calls := message.get("tool_calls"):
+        return {**message, "tool_calls": [edit(call) for call in calls]}
+    return message
+
+
+def blank_as_empty(call: Call) -> Call:
+    return with_function(call, arguments={}) if is_blank(function_of(call).get("arguments")) else call
+
+
+def wrapped(call: Call) -> Call:
+    if function_of(call) is not call:
+        return call if "type" in call else {"type": "function", **call}
+    function = {"name": call["name"], "arguments": call["arguments"]}
+    return {**call, "type": "function", "function": function}
+
+
+def flattened(call: Call) -> Call:
+    return {**call, **function_of(call)}
+
+
+def arguments_as_object(call: Call) -> Call:
+    given = arguments = function_of(call)["arguments"]
+    if type(given) is dict:
+        return call
+    if type(given) is str:
+        try:
+            arguments = json.loads(given)
+        except (ValueError, RecursionError):
+            arguments = None
+    return with_function(call, arguments=arguments if type(arguments) is dict else {"arguments": given})
+
+
+def arguments_as_string(call: Call) -> Call:
+    return with_function(call, arguments=_arguments_text(call))
+
+
+def _arguments_text(call: Call) -> str:
+    arguments = function_of(call)["arguments"]
+    return arguments if type(arguments) is str else json.dumps(arguments, ensure_ascii=False)
+
+
+def modern_calls(message: Message) -> Message:
+    if message["role"] == "function":
+        return {**message, "role": "tool"}
+    if "function_call" not in message:
+        return message
+    call = {"type": "function", "function": message["function_call"]}
+    return {**without(message, "function_call"), "tool_calls": [*message.get("tool_calls", ()), call]}
+
+
+def no_empty_calls(message: Message) -> Message:
+    return message if message.get("tool_calls") else without(message, "tool_calls")
+
+
+def calls_as_text(message: Message) -> Message:
+    if not message.get("tool_calls"):
+        return message
+    lines = "\n".join(map(_call_text, message["tool_calls"]))
+    return {
+        **without(message, "tool_calls"),
+        "content": joined([data_as_json(message).get("content"), lines]),
+    }
+
+
+def _call_text(call: Call) -> str:
+    name = json.dumps(function_of(call)["name"], ensure_ascii=False)
+    return f'{{"name": {name}, "arguments": {_arguments_text(call)}}}'
+
+
+def _answered(messages: list[Message]) -> Iterator[tuple[Message, Call | None]]:
+    """Each message with the call that it answers: by its id, or else the next in order."""
+    by_id: dict[Any, Call] = {}
+    waiting: deque[Call] = deque()
+    for message in messages:
+        if message["role"] == "tool":
+            in_order = waiting.popleft() if waiting else None
+            yield message, by_id.get(message.get("tool_call_id"), in_order)
+            continue
+        if calls := message.get("tool_calls"):
+            waiting = deque(calls)
+            by_id |= {call["id"]: call for call in calls if call.get("id")}
+        yield message, None
+
+
+def named_results(messages: list[Message]) -> list[Message]:
+    return [
+        {**message, "name": function_of(call)["name"]} if call and not message.get("name") else message
+        for message, call in _answered(messages)
+    ]
+
+
+def linked_results(messages: list[Message]) -> list[Message]:
+    """Ids for the calls and results that have none."""
+    numbered = [_numbered(message, index) for index, message in enumerate(messages)]
+    return [
+        {**message, "tool_call_id": call["id"] if call else _short_id(index)}
+        if message["role"] == "tool" and not message.get("tool_call_id")
+        else message
+        for index, (message, call) in enumerate(_answered(numbered))
+    ]
+
+
+def _numbered(message: Message, index: int) -> Message:
+    if not (calls := message.get("tool_calls")):
+        return message
+    calls = [{**call, "id": call.get("id") or _short_id((index, n))} for n, call in enumerate(calls)]
+    return {**message, "tool_calls": calls}
+
+
+def short_ids(message: Message) -> Message:
+    if "tool_call_id" in message:
+        message = {**message, "tool_call_id": _short_id(message["tool_call_id"])}
+    return each_call(lambda call: {**call, "id": _short_id(call.get("id"))}, message)
+
+
+def _short_id(given: object) -> str:
+    """It depends on nothing but the id, so it is the same on every turn."""
+    text = str(given)
+    if len(text) == _ID_LENGTH and text.isalnum():
+        return text
+    return f"c{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def one_call_a_turn(messages: list[Message]) -> list[Message]:
+    """Each of several calls gets a turn of its own, followed by its result."""
+    turns: list[list[Message]] = []
+    turn_of: dict[int, list[Message]] = {}
+    for message, answered in _answered(messages):
+        calls = message.get("tool_calls", ())
+        if answered and id(answered) in turn_of:
+            turn_of[id(answered)].append(message)
+        elif len(calls) > 1:
+            silent = {k: v for k, v in message.items() if k not in REASONING_KEYS and k != "content"}
+            split = [[{**(silent if n else message), "tool_calls": [call]}] for n, call in enumerate(calls)]
+            turn_of = dict(zip(map(id, calls), split, strict=True))
+            turns += split
+        else:
+            turn_of = {}
+            turns.append([message])
+    return [message for turn in turns for message in turn]
+
+
+def text_before_calls(messages: list[Message]) -> list[Message]:
+    split: list[Message] = []
+    for message in messages:
+        if message.get("tool_calls") and message.get("content"):
+            text = {k: v for k, v in message.items() if k not in REASONING_KEYS and k != "tool_calls"}
+            split += (text, without(message, "content"))
+        else:
+            split.append(message)
+    return split
