@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError
 from chatplate.files import read_text
 from chatplate.rendering import Script
@@ -20,6 +21,7 @@ class Reading:
     special_tokens: Mapping[str, str] = field(default_factory=dict)
     context_length: int | None = None
     name: str | None = None  # what the config calls the model
+    preamble: Preamble = field(default_factory=Preamble)  # for whichever template wins; `script` has it
 
 
 @dataclass(frozen=True)

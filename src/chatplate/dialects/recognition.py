@@ -35,11 +35,16 @@ def recognise(text: str, name: str) -> str:
     return _config_dialect(text) or template_dialect(text, name)
 
 
+def is_modelfile(text: str) -> bool:
+    first = _FIRST_LINE.search(text)
+    return bool(first and _COMMAND.match(first[1]) and _TELLING_COMMAND.search(text))
+
+
 def _config_dialect(text: str) -> str | None:
     first = _FIRST_LINE.search(text)
     if first is None:
         return None
-    if _COMMAND.match(first[1]) and _TELLING_COMMAND.search(text):
+    if is_modelfile(text):
         return "ollama"
     if _JSON_START.match(text):
         key = r'"(?:{})"\s*+:'

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from chatplate.dialects import Reading
+from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError, TemplateError
 from chatplate.formats.builtins import Builtin, builtin_for_tokens, find_builtin
 from chatplate.loading.finding import Found
@@ -159,10 +160,11 @@ def _build(found: Found, choice: _Choice) -> Template:
         tokens = {**builtin.special_tokens, **tokens}
         own = {text: tokens[role] for role, text in builtin.special_tokens.items()}
         stop += [own.get(text, text) for text in builtin.stop]
+    preamble = found.reading.preamble if found.reading else Preamble()
     return Template(
-        _script(choice.content),
+        preamble.around(_script(choice.content)),
         special_tokens=tokens,
-        tool_use=choice.tool_use,
+        tool_use=choice.tool_use and preamble.around(choice.tool_use),
         stop=tuple(dict.fromkeys(stop)),
         model=found.model,
         origin=Provenance(choice.place, choice.reason, choice.fallback, found.reading, found.files),
