@@ -1,24 +1,33 @@
 """Cuts a template's own text into markers and words, so that no boundary falls inside one."""
 
 import re
-from collections.abc import Iterator
-from os.path import commonprefix
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 # A slot, or something spelled like a control token.
-MARKER = re.compile(r"\{\{[^{}]+\}\}|<[^<>\s]{1,60}>|\[[^\[\]\s]{2,60}\]")
+MARKER = re.compile(r"\{\{[^{}]+\}\}|<[^<>\s]{1,60}>|\[[^\[\]<\s]{2,60}\]")
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 _LONGEST_GAP = 200
 
 
+def atoms(text: str) -> list[str]:
+    """Markers, words and single characters."""
+    return _ATOM.findall(text)
+
+
 def shared_start(*texts: str) -> str:
-    return "".join(commonprefix([_ATOM.findall(text) for text in texts]))
+    return "".join(_shared(_ATOM.findall(text) for text in texts))
 
 
 def shared_end(*texts: str) -> str:
-    return "".join(reversed(commonprefix([_ATOM.findall(text)[::-1] for text in texts])))
+    return "".join(reversed(_shared(_ATOM.findall(text)[::-1] for text in texts)))
 
 
 def endings(text: str) -> Iterator[str]:
     """Its ends that start with a marker or a word, longest first, and then the empty one."""
     yield from (text[atom.start() :] for atom in _ATOM.finditer(text[:_LONGEST_GAP]) if atom[0].strip())
     yield ""
+
+
+def _shared(texts: Iterable[list[str]]) -> list[str]:
+    return [atoms[0] for atoms in takewhile(lambda atoms: len(set(atoms)) == 1, zip(*texts, strict=False))]

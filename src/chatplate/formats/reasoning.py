@@ -1,25 +1,19 @@
 """Learns how a template writes reasoning, and what switches it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from chatplate.formats.alignment import beyond, first_atom
+from chatplate.formats.marked import ANSWER, ANSWERING, ASKING, TOOLS, after_question, calling, results
+from chatplate.formats.markers import MARKER, shared_start
 from chatplate.formats.prober import Prober
-from chatplate.formats.tools_sample import TOOLS, calling, results
-from chatplate.formats.tools_text import (
-    ANSWER,
-    ANSWERING,
-    ASKING,
-    MARKER,
-    after_question,
-    beyond,
-    first_piece,
-    shared_start,
-)
 from chatplate.rendering import Message
 
 _THOUGHT, _OLD_THOUGHT = "Tzqthought", "Tzqearlier"
 _ABOUT_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
+_EMPTY_PAIR = re.compile(rf"((?:{MARKER.pattern})\w*\s*)(?=({MARKER.pattern}))")
+_NEGATED = re.compile("(skip|disable|no)_")
 # A template that only cuts reasoning out of old answers shows its tags in no other way than by cutting them.
 _USUAL_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 
@@ -29,7 +23,8 @@ class Switch:
     """The variable that turns thinking on and off."""
 
     variable: str
-    default: bool | None  # None: leaving it unset is a third state
+    on: bool  # the value that turns thinking on
+    default: bool | None  # whether thinking is on when the variable is unset; None: that is a third state
     prompt_on: str  # the generation prompt
     prompt_off: str
     elsewhere: bool  # it also changes text before the generation prompt
@@ -48,6 +43,9 @@ class ReasoningFormat:
     opened: bool = False  # the default generation prompt leaves the block open
     switch: Switch | None = None
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
     def is_open_after(self, prompt: str) -> bool:
         return prompt.rstrip().endswith(self.open.strip())
 
@@ -60,11 +58,20 @@ class ReasoningFormat:
         return reply if rest == reply else rest.removeprefix(self.close[len(self.close.rstrip()) :])
 
 
+def reply_in(turn: str, prompt: str, reasoning: ReasoningFormat | None) -> str:
+    """The part of a rendered turn that a model writes after `prompt` and its reasoning."""
+    reply = beyond(turn, prompt)
+    # Where the prompt adds a turn of instructions, the two part ways before the header that both end with.
+    if MARKER.fullmatch(header := first_atom(reply)) and prompt.rstrip().endswith(header):
+        reply = reply.partition(header)[2]
+    return reasoning.skip_in(reply) if reasoning else reply
+
+
 def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
     """None if the template shows no sign of reasoning."""
     prompt = after_question(prober, generation_prompt=True)
     switch = _probe_switch(prober)
-    variables = {switch.variable: True} if switch else None
+    variables = {switch.variable: switch.on} if switch else None
     prompt_on = after_question(prober, generation_prompt=True, variables=variables) if switch else prompt
     plain = after_question(prober, [ANSWERING], variables=variables).partition(ANSWER)[0]
 
@@ -77,22 +84,29 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         _written_tags(after_question(prober, history[-1:], variables=variables), prompt_on, plain)
         or _written_tags(_thinking_part(prober), prompt_on, plain)
         or _call_tags(call, prompt_on)
-        or _prompted_tags(prompt_on, prompt, plain, switch.prompt_off if switch else "")
+        or _prompted_tags(prompt_on, prompt, plain, switch.prompt_off if switch else "", call)
         or _stripped_tags(prober)
     )
     if tags is None:
         return None
-    opening, closing = tags
-    start = min((plain.find(tag.strip()) for tag in tags if tag.strip() in plain), default=len(plain))
-    end = plain.find(closing, start)
     return ReasoningFormat(
-        opening,
-        closing,
+        *tags,
         kept=tuple(turn for turn, written in seen.items() if written),
-        empty=plain[start : end + len(closing) if end >= 0 else None],
+        empty=_empty_block(plain, *tags),
         opened=ReasoningFormat(*tags).is_open_after(prompt),
         switch=switch,
     )
+
+
+def _empty_block(lead: str, opening: str, closing: str) -> str:
+    """The block, or the part of one, in the text that leads an answer."""
+    if not MARKER.fullmatch(closing.strip()) and opening.strip() not in lead:
+        return ""  # a block that is closed by a new header looks like the turn's own header
+    start = min(
+        (lead.find(tag.strip()) for tag in (opening, closing) if tag.strip() in lead), default=len(lead)
+    )
+    block = lead[start:]
+    return _through(block, closing.strip()) if closing.strip() in block else block
 
 
 def _thinking(message: Message, thought: str = _THOUGHT) -> Message:
@@ -107,21 +121,23 @@ def _thinking_part(prober: Prober) -> str:
 
 
 def _probe_switch(prober: Prober) -> Switch | None:
+    def prompt(variables: dict[str, Any], generation_prompt: bool = True) -> str:
+        return prober.render([ASKING], variables=variables, generation_prompt=generation_prompt) or ""
+
     names = sorted(filter(_ABOUT_THINKING.search, prober.renderer.program.variables))
-    # A level or a budget also changes the prompt, so names that speak of thinking itself go first.
-    for name in sorted(names, key=lambda name: not name.endswith(("think", "thinking"))):
-        on, off = (
-            prober.render([ASKING], variables={name: v}, generation_prompt=True) for v in (True, False)
-        )
-        if on is None or off is None or on == off or on.replace("True", "False") == off:
+    for name in sorted(names, key=lambda name: not name.endswith(("think", "thinking", "reasoning"))):
+        value = not _NEGATED.match(name)
+        on, off = prompt({name: value}), prompt({name: not value})
+        printed = on.count(str(value)) > off.count(str(value))  # so it is a level or a budget
+        if not (on and off) or on == off or printed:
             continue
-        unset = prober.render([ASKING], generation_prompt=True)
-        bare_on, bare_off = (prober.render([ASKING], variables={name: v}) or "" for v in (True, False))
+        bare_on, bare_off = prompt({name: value}, False), prompt({name: not value}, False)
         return Switch(
             name,
-            default={on: True, off: False}.get(unset or ""),
-            prompt_on=shared_start(on, bare_on)[1],
-            prompt_off=shared_start(off, bare_off)[1],
+            on=value,
+            default={on: True, off: False}.get(prompt({})),
+            prompt_on=on.removeprefix(shared_start(on, bare_on)),
+            prompt_off=off.removeprefix(shared_start(off, bare_off)),
             elsewhere=bare_on != bare_off,
         )
     return None
@@ -133,7 +149,7 @@ def _written_tags(turn: str, prompt: str, plain: str) -> tuple[str, str] | None:
     between, answered, _ = rest.partition(ANSWER)
     if not (found and answered and between.strip()):
         return None
-    closer, answer_lead = first_piece(between), beyond(plain, prompt)
+    closer, answer_lead = first_atom(between), beyond(plain, prompt)
     if closer in answer_lead and MARKER.fullmatch(closer):
         between = _through(between, closer)
     elif answer_lead.strip():
@@ -145,7 +161,7 @@ def _written_tags(turn: str, prompt: str, plain: str) -> tuple[str, str] | None:
 def _call_tags(turn: str, prompt: str) -> tuple[str, str] | None:
     """The tags around the reasoning of a call, which is all that some templates keep."""
     lead, found, rest = turn.partition(_THOUGHT)
-    closer = first_piece(rest)
+    closer = first_atom(rest)
     if not (found and MARKER.fullmatch(closer)):
         return None
     opening = _opening(lead, prompt, closer)
@@ -173,10 +189,9 @@ def _prompted_tags(*texts: str) -> tuple[str, str] | None:
             tag = found[1]
             opened = re.search(rf"<{tag}>\n?", text)
             return opened[0] if opened else f"<{tag}>", f"</{tag}>"
-        if found := re.search(rf"({MARKER.pattern})(\w*\s*)({MARKER.pattern})\s*$", text):
-            opening = found[1] + found[2]
+        for opening, closing in _EMPTY_PAIR.findall(text):
             if _ABOUT_THINKING.search(opening):
-                return opening, found[3]
+                return opening, closing
     return None
 
 

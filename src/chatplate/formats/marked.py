@@ -1,8 +1,14 @@
-"""The marked tools, calls and results that probes render."""
+"""The marked questions, tools, calls and results from which tools and reasoning are learned."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from chatplate.formats.prober import Prober
 from chatplate.rendering import Message
+
+QUESTION, ANSWER = "Uzqquestion", "Azqanswer"
+ASKING: Message = {"role": "user", "content": QUESTION}
+ANSWERING: Message = {"role": "assistant", "content": ANSWER}
 
 NAMES = ("fzqfirst", "fzqsecond")
 IDS = ("izqfirsta", "izqsecond")  # nine letters, which the strictest templates demand
@@ -18,7 +24,7 @@ _PARAMETERS = {
     },
     "required": list(ARGUMENTS),
 }
-TOOLS = [
+TOOLS: list[dict[str, Any]] = [
     {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": _PARAMETERS}}
     for name in NAMES
 ]
@@ -37,3 +43,9 @@ def results(count: int) -> list[Message]:
         {"role": "tool", "tool_call_id": IDS[place], "name": NAMES[place], "content": RESULTS[place]}
         for place in range(count)
     ]
+
+
+def after_question(prober: Prober, turns: Sequence[Message] = (), **options: Any) -> str:
+    """What the template writes after a user's text when these turns follow; "" if it refuses."""
+    _, found, rest = (prober.render([ASKING, *turns], **options) or "").rpartition(QUESTION)
+    return rest if found else ""
