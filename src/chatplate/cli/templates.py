@@ -35,7 +35,7 @@ def command(name: str | None, as_json: bool) -> None:
 def _named(name: str) -> Builtin:
     if builtin := find_builtin(name):
         return builtin
-    close = difflib.get_close_matches(name.lower(), BUILTINS)
+    close = difflib.get_close_matches(name.lower(), BUILTINS, n=2)
     advice = f"did you mean {' or '.join(close)}?" if close else "`chatplate templates` lists them"
     raise Error(f"no built-in template is called {name!r}: {advice}")
 

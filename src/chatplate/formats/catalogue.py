@@ -55,6 +55,7 @@ def _vicuna(system: Turn) -> Layout:
 
 _BAILING = _headed("<role>%s</role>", "", "SYSTEM,HUMAN,ASSISTANT")
 _GLM = _headed("<|%s|>\n", "", generation_prompt="<|assistant|>")
+_PROSE = _headed("%s: ", "\n\n", "System,User,Assistant", "both", start=BOS)
 _GRANITE = _headed("<|start_of_role|>%s<|end_of_role|>", "<|end_of_text|>\n")
 _EXAONE4_ANSWER = Turn("[|assistant|]\n<think>\n\n</think>\n\n", "[|endofturn|]\n")
 _HARMONY_ANSWER = Turn("<|start|>assistant<|channel|>final<|message|>", "<|end|>")
@@ -83,10 +84,7 @@ CATALOGUE: dict[str, Entry] = {
     "chatglm3": (_headed("<|%s|>\n ", "", start="[gMASK]sop", generation_prompt="<|assistant|>"), {}),
     "chatglm4": (_GLM._replace(start="[gMASK]<sop>"), {}),
     "chatml": (_headed("<|im_start|>%s\n", "<|im_end|>\n"), {}),
-    "chatqa": (
-        _headed("%s: ", "\n\n", "System,User,Assistant", "both", start=BOS),
-        {"bos_token": "<|begin_of_text|>"},
-    ),
+    "chatqa": (_PROSE, {"bos_token": "<|begin_of_text|>"}),
     "codellama-70b-instruct": (
         _headed(
             "Source: %s\n\n ",
@@ -247,7 +245,7 @@ CATALOGUE: dict[str, Entry] = {
     "pangu-embedded": (_headed("[unused9]%s：", "[unused10]", "系统,用户,助手", default_system=""), {}),
     "phi3": (_headed("<|%s|>\n", "<|end|>\n"), {}),
     "phi4": (_headed("<|im_start|>%s<|im_sep|>", "<|im_end|>"), {}),
-    "rwkv-world": (_headed("%s: ", "\n\n", "System,User,Assistant", "both"), {}),
+    "rwkv-world": (_PROSE._replace(system=Turn("System: ", "\n\n")), {"bos_token": "<s>"}),
     "seed_oss": (
         _headed(
             "<seed:bos>%s\n", "<seed:eos>", assistant=Turn("<seed:bos>assistant\n", "<seed:eos>", "both")

@@ -8,6 +8,7 @@ from chatplate.formats.layout import Layout, fill
 
 # What the members of one family vary: spacing, and the empty reasoning or response block of a past answer.
 _VARIES = re.compile(r"\s+|</?think>|<\|(?:START|END)_RESPONSE\|>")
+_START = 10  # characters: enough to tell `[gMASK]<sop>` from `[gMASK]sop`
 _CHAT = [{"role": role, "content": "\0"} for role in ("system", "user", "assistant", "user")]
 
 
@@ -37,8 +38,9 @@ def _traits(layout: Layout, tokens: Mapping[str, str]) -> tuple[object, ...]:
     markers = _VARIES.sub("", between)
     return (
         markers if markers != "\0" else prompt,  # with no markers, only the very same prompt will do
+        prompt.lstrip()[:_START],
         between,
         prompt,
-        prompt.partition("\0")[0].strip(),
         user.trim,
+        layout.system.trim,
     )

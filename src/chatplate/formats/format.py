@@ -88,7 +88,7 @@ class Format:
     @property
     def shapes(self) -> "Shapes":
         """The roles, orders and kinds of content that it takes."""
-        return getattr(self._fitter, "shapes", None)
+        return self._fitter.shapes
 
     @cached_property
     def tools(self) -> "ToolFormat | None":

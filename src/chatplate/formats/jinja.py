@@ -85,10 +85,10 @@ def _system_then_loop(layout: Layout) -> list[str]:
         refusal = _refuse("'A system message must be followed by a user message'")
         lines += _choice([("system and (not turns or turns[0].role != 'user')", refusal)])
     else:
-        holder = "loop.index0 == last_user"
-        lines.append(_set("last_user", ["turns | length - (1 if turns and turns[-1].role == 'user' else 2)"]))
-        refusal = _refuse("'A system message needs a user message in the last two turns'")
-        lines += _choice([("system and (last_user < 0 or turns[last_user].role != 'user')", refusal)])
+        holder = "loop.index0 == holder"
+        lines.append(_set("holder", ["turns | length - 1 if turns and turns[-1].role == 'user' else 0"]))
+        refusal = _refuse("'A system message needs a user message after it or at the end'")
+        lines += _choice([("system and (not turns or turns[holder].role != 'user')", refusal)])
 
     user, branches = "message.role == 'user'", []
     if layout.system_user or (held and layout.first_user):

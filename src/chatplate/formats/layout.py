@@ -79,7 +79,9 @@ class Layout(NamedTuple):
     start: str = ""
     ending: str = ""
     default_system: str | None = None  # written untrimmed. "" is a system turn with nothing in it
-    system_place: SystemPlace = "own_turn"  # in a user turn, the system turn follows that turn's `open`
+    # In a user turn, the system turn follows that turn's `open`. A chat that does not end with a user
+    # message has no "last_user", and takes the first.
+    system_place: SystemPlace = "own_turn"
     later_system: Turn | None = None  # None: only the first message can be a system message
 
     # Each of these is None unless it differs from `user` or `assistant`.
@@ -100,7 +102,8 @@ class Layout(NamedTuple):
             system, messages = self.system.trimmed(messages[0]["content"]), messages[1:]
         system_turn = "" if system is None else self.system.open + system + self.system.close
         users = [index for index, message in enumerate(messages) if message["role"] == "user"]
-        holder = None if system is None else users[-1 if self.system_place == "last_user" else 0]
+        at_end = self.system_place == "last_user" and messages[-1]["role"] == "user"
+        holder = None if system is None else users[-1 if at_end else 0]
         prompt = [self.start, system_turn if self.system_place == "own_turn" else ""]
         for index, message in enumerate(messages):
             if message["role"] == "assistant":

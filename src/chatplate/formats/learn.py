@@ -14,7 +14,7 @@ from chatplate.rendering import Message
 
 # A chat is spelled with a letter for each message: "SUA" is system, user, assistant.
 _ROLES = {"S": "system", "U": "user", "A": "assistant"}
-_CHECKED_CHATS = ("U", "SU", "UA", "SUA", "UAU", "SUAU", "UAUA", "UAUAU", "SUAUAU")
+_CHECKED_CHATS = ("U", "SU", "UA", "SUA", "UAU", "SUAU", "UAUA", "SUAUA", "UAUAU", "SUAUAU")
 _MARK = re.compile(r"Qz(\d)zq")
 _PADDED = "\n \t{}\t \n"
 _CLOSER = re.compile(rf"\s*(?:{MARKER.pattern})?\s*")
@@ -86,7 +86,7 @@ class _Samples:
         return self._prompts[key]
 
     def split(self, chat: str, generation_prompt: bool = True) -> tuple[str, list[str]]:
-        """The messages' indexes in the order that they are written, and the text before, between and after."""
+        """The messages' indexes in the order that they are written, and the text around them."""
         parts = _MARK.split(self.prompt(chat, generation_prompt) or "")
         return "".join(parts[1::2]), parts[::2]
 
@@ -175,14 +175,17 @@ def _assistant_close(head: str, to_user: str, to_assistant: str, finished: str) 
     opening = shared_end(head, to_user)
     if not opening.strip():  # a default system prompt may sit inside the first question's turn
         opening = next(filter(head.__contains__, endings(to_user)))
+    close = to_user.removesuffix(opening)
+    if finished and to_user.startswith(finished) and finished.startswith(close):
+        return finished
     # After a default system prompt, the head also ends with the marker that closes every turn.
     closer = _matched(_CLOSER, shared_start(opening, to_assistant))
-    opening = opening.removeprefix(closer) if closer.strip() and not head.startswith(opening) else opening
-    close = to_user.removesuffix(opening)
-    if to_user.startswith(finished) and finished.startswith(close):
-        return finished
+    if closer.strip() and not head.startswith(opening):
+        return close + closer
+    if close or not finished:
+        return close
     shared = max(shared_start(to_user, to_assistant), shared_start(to_user, finished), key=len)
-    return close or _matched(_CLOSER, shared)
+    return _matched(_CLOSER, shared)
 
 
 def _matched(pattern: re.Pattern[str], text: str) -> str:
@@ -277,9 +280,10 @@ def _difference(samples: _Samples, layout: Layout) -> str | None:
             written = layout.write(_messages(chat), generation_prompt)
             if prompt is not None and prompt != written:
                 place = len(shared_start(prompt, written))
+                found, expected = (text[place : place + 40] for text in (prompt, written))
                 return (
                     f"its text depends on more than the roles: in {_describe(chat)} it writes "
-                    f"{prompt[place : place + 40]!r} where other chats suggest {written[place : place + 40]!r}. "
+                    f"{found!r} where other chats suggest {expected!r}. "
                     "Only the template itself gives its exact prompts"
                 )
     if time.strftime(_ISO_DATE, time.localtime(time.time() - 86400)) in (samples.prompt("U") or ""):

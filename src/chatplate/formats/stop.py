@@ -27,8 +27,9 @@ def probe_stop(
 
 
 def _marker_after_answer(prober: "Prober") -> tuple[str, ...]:
-    after = (prober.render(_ANSWERED) or "").partition(_ANSWERED[1]["content"])[2]
-    marker = MARKER.match(after.lstrip())
+    """For a template with no layout, such as one that renders only with tools."""
+    prompt = prober.render(_ANSWERED) or prober.render(_ANSWERED, tools=[], fit=False) or ""
+    marker = MARKER.match(prompt.partition(_ANSWERED[1]["content"])[2].lstrip())
     return (marker[0],) if marker else ()
 
 
@@ -38,10 +39,11 @@ def answer_ends(layout: Layout, special_tokens: Mapping[str, str]) -> tuple[str,
     if _closes_parts_of_a_reply(layout):
         final = (layout.last_assistant or layout.assistant).close + layout.tail("assistant").ending
         close, closing = "", final.removeprefix(close)
+    # The last marker ends the turn. One before it may close only the text, which calls can follow.
+    closing, eos, _ = closing.partition(EOS)
     markers = [marker for marker in MARKER.findall(closing) if marker != BOS] or _odd_marker(closing)
-    # A marker before the last one may close only the answer's text, which calls can follow.
-    if ends := [text for marker in markers if (text := fill(marker, special_tokens).strip())]:
-        return tuple(dict.fromkeys(ends[-2:] if markers[-1] == EOS else ends[-1:]))
+    if ends := [text for marker in (*markers[-1:], eos) if (text := fill(marker, special_tokens).strip())]:
+        return tuple(dict.fromkeys(ends))
 
     opening = fill(close + layout.user.open, special_tokens).rstrip()
     if MARKER.match(opening.lstrip()):
@@ -59,7 +61,7 @@ def _odd_marker(text: str) -> list[str]:
 
 
 def _closes_parts_of_a_reply(layout: Layout) -> bool:
-    """Whether the model finishes its own headers, and so writes reasoning as a message with the usual close."""
+    """Whether the model finishes its own headers, and so closes its reasoning like any other message."""
     header, prompt = layout.assistant.open, layout.generation_prompt
     markers = MARKER.findall(layout.user.open)
     unfinished = (
