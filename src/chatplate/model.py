@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,13 @@ class AddedToken(NamedTuple):
 
 class Vocabulary:
     """The costly parts of a model. Sources subclass this to read each on demand, and once."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what has been read so far, so that use does not change a template's pickle."""
+        kind = type(self)
+        return {
+            k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)
+        }
 
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         return None

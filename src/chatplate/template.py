@@ -1,11 +1,13 @@
 """The object that users hold."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from chatplate.fitting import Fitted, Fitter
+from chatplate.errors import Error, MessageError
+from chatplate.fitting import UNKNOWN_VARIABLE, Fitted, Fitter
 from chatplate.formats import Format
 from chatplate.model import Model
 from chatplate.rendering import Chat, JinjaScript, Renderer, Script, plain_chat
@@ -43,6 +45,13 @@ class Variant:
 class Template:
     """A chat template and its model's tokens. Immutable, thread-safe and picklable."""
 
+    model: Model
+    script: Script
+    tool_script: Script | None
+    declared_stop: tuple[str, ...]
+    origin: Origin
+    _default: Variant
+
     def __init__(
         self,
         source: str | Script,
@@ -56,14 +65,29 @@ class Template:
     ) -> None:
         """`source` is Jinja text; `tool_use` is a second template, used whenever there are tools."""
         model = model or Model()
-        self.model = replace(model, special_tokens={**model.special_tokens, **(special_tokens or {})})
-        self.script = JinjaScript(source, name) if isinstance(source, str) else source
-        self.tool_script = (
-            JinjaScript(tool_use, f"{name} (tool_use)") if isinstance(tool_use, str) else tool_use
+        model = replace(model, special_tokens={**model.special_tokens, **_tokens(special_tokens)})
+        script = _script(source, name)
+        vars(self).update(
+            model=model,
+            script=script,
+            tool_script=None if tool_use is None else _script(tool_use, f"{name} (tool_use)"),
+            declared_stop=_stop_strings(stop),
+            origin=origin or Origin(),
+            _default=Variant(script, model),
         )
-        self.declared_stop = tuple(stop)
-        self.origin = origin or Origin()
-        self._default = Variant(self.script, self.model)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError(f"a Template is immutable, so {name!r} cannot change: make a new one")
+
+    __delattr__ = __setattr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only what it was made from: compiled code cannot travel, and caches would change the bytes."""
+        return _restore, (self.script, self.tool_script, self.declared_stop, self.model, self.origin)
+
+    def __repr__(self) -> str:
+        model = f" for {self.model.name}" if self.model.name else ""
+        return f"<Template {self.script.name!r} ({self.script.dialect}){model}>"
 
     def variant(self, tools: object = None) -> Variant:
         """The text that serves a request with these tools."""
@@ -92,10 +116,15 @@ class Template:
         fit: bool = True,
     ) -> Fitted:
         """The chat that `render` gives to the template, and what fitting changed in it."""
-        chat = plain_chat(
-            messages, tools, documents, variables, add_generation_prompt, continue_final_message
-        )
-        return self.variant(tools).fitter.fit(chat) if fit else Fitted(chat, ())
+        settings = (documents, variables, add_generation_prompt, continue_final_message)
+        if not fit:
+            return Fitted(plain_chat(messages, tools, *settings), ())
+        fitted = self.variant(tools).fitter.prepare(messages, tools, *settings)
+        if fitted.chat.tools is None and tools is not None:
+            # The empty list had to go, and without it the default text is the one that serves.
+            chat, changes = self._default.fitter.fit(fitted.chat)
+            return Fitted(chat, fitted.changes + changes)
+        return fitted
 
     def render(
         self,
@@ -108,13 +137,21 @@ class Template:
         fit: bool = True,
     ) -> str:
         """The prompt. With `fit=False` it is transformers', byte for byte."""
-        chat, _ = self.prepare(
+        if tools is documents is variables is None and not continue_final_message and type(messages) is list:
+            default = self._default
+            if context := default.fitter.memo.context(messages, add_generation_prompt):
+                return default.renderer.program.run(context)
+        variant, chat = self._prepared(
             messages, tools, documents, variables, add_generation_prompt, continue_final_message, fit
         )
-        return self.variant(chat.tools).renderer.render(chat)
+        return variant.renderer.render(chat)
 
     def _prepared(self, *args: Any, **options: Any) -> tuple[Variant, Chat]:
-        chat, _ = self.prepare(*args, **options)
+        chat, changes = self.prepare(*args, **options)
+        if chat.variables:
+            for change in changes:
+                if change.rule == UNKNOWN_VARIABLE:
+                    warnings.warn(change.description, stacklevel=3)
         return self.variant(chat.tools), chat
 
     def encode(self, messages: Iterable[Any], *args: Any, **options: Any) -> list[int]:
@@ -142,4 +179,44 @@ class Template:
 
     def parse(self, reply: str, prompt: str = "", tools: Iterable[Any] | None = None) -> dict[str, Any]:
         """The model's output as an OpenAI assistant message."""
+        if not isinstance(reply, str):
+            raise MessageError(f"the reply must be text, not {type(reply).__name__}")
         return self.parser(prompt, tools).parse(reply)
+
+
+def _restore(
+    script: Script, tool_use: Script | None, stop: Sequence[str], model: Model, origin: Origin
+) -> Template:
+    return Template(script, tool_use=tool_use, stop=stop, model=model, origin=origin)
+
+
+def _script(source: str | Script, name: str) -> Script:
+    if isinstance(source, str):
+        return JinjaScript(source, name)
+    if not hasattr(source, "dialect"):
+        kind = type(source).__name__
+        raise Error(f"a Template is made from Jinja text, not {kind}: chatplate.load reads files and models")
+    return source
+
+
+def _tokens(given: object) -> dict[str, Any]:
+    """Takes a tokenizer's `special_tokens_map`, or the entries of a `tokenizer_config.json`."""
+    if not isinstance(given, Mapping | None):
+        raise Error(f"special_tokens must be a mapping of names to text, not {type(given).__name__}")
+    return {name: _token(name, token) for name, token in (given or {}).items() if token is not None}
+
+
+def _token(name: str, given: object) -> str | list[Any]:
+    if isinstance(given, list | tuple):
+        return [_token(name, token) for token in given]
+    text = given.get("content") if isinstance(given, Mapping) else getattr(given, "content", given)
+    if not isinstance(text, str):
+        raise Error(f"the special token {name!r} must be text, not {type(given).__name__}")
+    return str.__str__(text)
+
+
+def _stop_strings(given: object) -> tuple[str, ...]:
+    strings = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if wrong := [string for string in strings if not isinstance(string, str)]:
+        raise Error(f"stop must hold strings, not {type(wrong[0]).__name__}")
+    return tuple(map(str, strings))

@@ -16,14 +16,15 @@ class Cuts:
 
     def __init__(self, tree: nodes.Template) -> None:
         self.tags = sorted(_separators(tree), key=lambda tag: (-len(tag), tag))
-        self._pattern = re.compile(f"({'|'.join(map(re.escape, self.tags))})")
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, self.tags)) or '(?!)'})")
+        self.find = self._pattern.search
         shared = set.intersection(*map(set, self.tags)) if self.tags else {"\0"}
         # Text without this character holds no tag, and one character is the quickest thing to look for.
         self.sign = min(shared, key=lambda c: (c != "<", c.isalnum(), c), default="")
 
     def outline(self, text: str, role: str) -> Outline:
         """`text` with only its tags left, and a WORDS or THOUGHT for each stretch between them."""
-        if self.sign not in text or not any(tag in text for tag in self.tags):
+        if self.sign not in text or not self.find(text):
             return (WORDS,) if text else ()
         pieces = self._pattern.split(text)
         answer = _start_of_answer(pieces) if role == "assistant" else 0

@@ -70,7 +70,8 @@ class Fitter:
     def _plan(self, chat: Chat, node: Node, opens: bool | None) -> Plan:
         memo = self.memo
         opens = opens if opens is None else bool(opens)
-        mark = fingerprint((chat.tools, chat.documents, chat.variables, opens, chat.continue_final_message))
+        settings = (chat.tools, chat.documents, chat.variables, opens, chat.continue_final_message)
+        mark = fingerprint(settings)
         key = memo.settings.get(mark) or memo.store(memo.settings, mark, object(), len(mark or b""))
         if known := node.get(key):
             plan: Plan = known[0]
@@ -78,18 +79,14 @@ class Fitter:
         plan = plan_for(chat, self.shapes)
         plan = plan._replace(changes=(*plan.changes, *self._unknown_variables(chat)))
         memo.store(node, key, (plan, chat.add_generation_prompt), ENTRY_SIZE * (1 + len(plan.changes)))
-        if (
-            plan == Plan()
-            and not chat.continue_final_message
-            and chat.tools is chat.documents is chat.variables is None
-        ):
-            node[opens,] = chat.add_generation_prompt
+        if plan == Plan() and settings == (None, None, None, opens, False):
+            memo.store_context(node, opens, self.renderer.context(chat))
         return plan
 
     def _unknown_variables(self, chat: Chat) -> Iterator[Change]:
         read = self.renderer.program.variables
         for name in chat.variables or ():
-            if name not in read:
+            if name not in read and name not in self.renderer.special_tokens:
                 names = ", ".join(sorted(read - _GIVEN_ANYWAY - {"strftime_now"})) or "none"
                 yield Change(
                     UNKNOWN_VARIABLE,

@@ -10,7 +10,7 @@ from chatplate.fitting.cuts import THOUGHT, Cuts
 from chatplate.rendering import REASONING_KEYS, Chat, Message
 
 MARK = re.compile(r"zq(\d+)qz", re.IGNORECASE)
-# Keys that only twins have: on a message, the index of its original; on a part, its place in the content.
+# Keys that only twins have: on a message, the index of its original; on media, its place in the content.
 ORIGIN = "zq_origin"
 PART = "zq_part"
 
@@ -100,7 +100,7 @@ class Marker:
         text = content.words(part)
         thought = content.part_type(part) in content.THOUGHT_KEYS
         mark = self.mark("reasoning", text, optional=True) if thought else self._text(text, place, role)
-        return {**part, content.words_key(part): mark, PART: number}
+        return {**part, content.words_key(part): mark}
 
     def _data(self, data: Any) -> Any:
         """Data with its strings marked, or else a stand-in that has one."""

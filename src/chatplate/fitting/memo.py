@@ -15,6 +15,7 @@ Node = dict[Any, Any]
 
 _CAPACITY = 16_000_000  # bytes, roughly
 ENTRY_SIZE = 300
+_CONTEXTS = object()
 
 
 def fingerprint(value: Any) -> bytes | None:
@@ -43,23 +44,49 @@ class Memo:
         node[key] = value
         return value
 
+    def context(self, messages: list[Any], opens: bool | None) -> dict[str, Any] | None:
+        """The template's context, if these are just roles and words, in an order known to render whole."""
+        node, sign = self.root, self.cuts.sign
+        try:
+            for message in messages:
+                if type(message) is not dict or len(message) != 2:
+                    return None
+                role, text = message["role"], message["content"]
+                if type(role) is not str or type(text) is not str or not text:
+                    return None
+                if sign in text and self.cuts.find(text):
+                    return None
+                node = node[role]
+            if _CONTEXTS not in node:
+                return None
+            context: dict[str, Any] = node[_CONTEXTS][opens].copy()
+        except (KeyError, TypeError):
+            return None
+        context["messages"] = messages
+        return context
+
+    def store_context(self, node: Node, opens: bool | None, context: dict[str, Any]) -> None:
+        self.store(node.setdefault(_CONTEXTS, {}), opens, {**context, "messages": None})
+
     def walk(self, messages: list[Any]) -> tuple[list[Message], Node]:
         """The messages as valid, plain data, and the node for their shape."""
-        node, sign = self.root, self.cuts.sign
+        node, sign, find = self.root, self.cuts.sign, self.cuts.find
         ids: dict[str, int] = {}
         turns: list[Message] = []
         for message in messages:
             shape: Any = None
             if type(message) is dict and type(role := message.get("role")) is str:
                 text = message.get("content")
-                if role == "assistant" and "tool_calls" in message:
-                    if text is None:
+                if text is None:
+                    if "tool_calls" in message:
                         message = message.copy()
                         message.pop("content", None)
-                    if text is None or (type(text) is str and sign not in text):
-                        shape = _shape_of_calls(message, text, ids)
-                elif type(text) is str and text and sign not in text:
-                    shape = role if len(message) == 2 else _shape_of_result(message, role, ids)
+                        shape = _shape_of_calls(message, role, text, ids)
+                elif type(text) is str and not (sign in text and find(text)):
+                    if "tool_calls" in message:
+                        shape = _shape_of_calls(message, role, text, ids)
+                    elif text:
+                        shape = role if len(message) == 2 else _shape_of_result(message, role, ids)
             child = node.get(shape)
             if child is None:
                 message, child = self._step(node, shape, message, len(turns), ids)
@@ -75,7 +102,7 @@ class Memo:
         validate(message, index)
         if shape is None:
             if len(message) == 2 and type(text := message.get("content")) is str and text:
-                shape = message["role"] if self.cuts.sign not in text else None
+                shape = None if self.cuts.find(text) else message["role"]
             if shape is None:
                 marker = Marker(self.cuts, ids)
                 twin = marker.message(message, index)
@@ -96,11 +123,13 @@ def _shape_of_result(message: Message, role: str, ids: dict[str, int]) -> tuple[
     return None
 
 
-def _shape_of_calls(message: Message, text: str | None, ids: dict[str, int]) -> tuple[Any, ...] | None:
+def _shape_of_calls(
+    message: Message, role: str, text: str | None, ids: dict[str, int]
+) -> tuple[Any, ...] | None:
     calls = message["tool_calls"]
     if type(calls) is not list or len(message) != (2 if text is None else 3):
         return None
-    shape: list[Any] = [None, text and True]
+    shape: list[Any] = [role, text and True]
     for call in calls:
         if type(call) is not dict or type(function := call.get("function")) is not dict:
             return None

@@ -89,7 +89,7 @@ class _Search:
             if rule is not rules.DEVELOPER and self._verdict(fewer).whole:
                 steps = fewer
         steps = self._with_reasoning(steps)
-        return Plan(steps, tuple(self._changes(steps)))
+        return Plan(steps, (*self._changes(steps), *self._fresh_reasoning_lost(steps)))
 
     def _verdict(self, steps: Cure) -> Verdict:
         if steps not in self.verdicts:
@@ -112,9 +112,16 @@ class _Search:
         if lost := self._verdict(steps).reasoning_lost:
             for rule in rules.REASONING_PLACES:
                 verdict = self._verdict((*steps, rule))
-                if verdict.whole and verdict.reasoning_lost < lost:
+                if verdict.whole and len(verdict.reasoning_lost) < len(lost):
                     return (*steps, rule)
         return steps
+
+    def _fresh_reasoning_lost(self, steps: Cure) -> Iterator[Change]:
+        """Reasoning before the last user turn is expected to go, so only the rest is worth a word."""
+        asked = max((m[ORIGIN] for m in self.twin.chat.messages if m["role"] == "user"), default=-1)
+        for index in dict.fromkeys(self._verdict(steps).reasoning_lost):
+            if index > asked:
+                yield Change("reasoning-dropped", index, "the template leaves this reasoning out")
 
     def _changes(self, steps: Cure) -> Iterator[Change]:
         chat = self.twin.chat

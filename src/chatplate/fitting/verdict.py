@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from chatplate.errors import Error, LimitError, RefusalError
@@ -26,7 +25,7 @@ class Fault(NamedTuple):
 class Verdict(NamedTuple):
     prompt: str | None
     faults: tuple[Fault, ...]
-    reasoning_lost: int = 0  # no fault: that is the template's right
+    reasoning_lost: tuple[int | None, ...] = ()  # by message; no fault, as that is the template's right
 
     @property
     def whole(self) -> bool:
@@ -36,7 +35,7 @@ class Verdict(NamedTuple):
 def judge(renderer: Renderer, twin: Twin) -> Verdict:
     """`twin.chat` may have been reshaped since it was marked."""
     try:
-        prompt = renderer.render(_bare(twin.chat))
+        prompt = renderer.render(_shown(twin.chat))
     except LimitError:
         raise
     except Error as error:
@@ -49,11 +48,15 @@ def judge(renderer: Renderer, twin: Twin) -> Verdict:
         *_misprints(prompt, twin),
         *_Contrast(renderer, twin.chat, prompt).faults(),
     )
-    return Verdict(prompt, faults, sum(mark.optional for mark in lost))
+    return Verdict(prompt, faults, tuple(mark.index for mark in lost if mark.optional))
 
 
-def _bare(chat: Chat) -> Chat:
-    return replace(chat, messages=[{k: v for k, v in m.items() if k != ORIGIN} for m in chat.messages])
+def _shown(chat: Chat) -> Chat:
+    """As the template sees it: no origins, and on every part a key that shows if the part is printed raw."""
+    messages = [{key: value for key, value in message.items() if key != ORIGIN} for message in chat.messages]
+    for message in filter(has_parts, messages):
+        message["content"] = [{**p, PART: 0} if type(p) is dict else p for p in message["content"]]
+    return chat.with_messages(messages)
 
 
 def _misprints(prompt: str, twin: Twin) -> Iterator[Fault]:
@@ -94,7 +97,7 @@ class _Contrast:
 
     def _render(self, messages: list[Message]) -> str | None:
         try:
-            return self.renderer.render(_bare(replace(self.chat, messages=messages)))
+            return self.renderer.render(_shown(self.chat.with_messages(messages)))
         except Error:
             return None
 

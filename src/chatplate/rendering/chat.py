@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any
 
 from chatplate.errors import MessageError
@@ -74,7 +75,7 @@ def chat_of(
         raise MessageError("add_generation_prompt starts a new turn, so it excludes continue_final_message")
     return Chat(
         turns,
-        None if tools is None else _plain_objects(tools, "tools"),
+        None if tools is None else _plain_objects([_tool(tool) for tool in listed(tools, "tools")], "tools"),
         None if documents is None else _plain_objects(documents, "documents"),
         None if variables is None else _plain_variables(variables),
         bool(add_generation_prompt),
@@ -109,6 +110,14 @@ def with_reasoning(message: Message, reasoning: str) -> Message:
     """Under every name that the message has for it, and those that transformers adds."""
     keys = [key for key in REASONING_KEYS if key != "reasoning" or key in message]
     return {**message, **dict.fromkeys(keys, reasoning)}
+
+
+def _tool(given: Any) -> Any:
+    if not isinstance(given, FunctionType | MethodType):
+        return given
+    from chatplate.rendering.functions import tool_of
+
+    return tool_of(given)
 
 
 def _plain_objects(given: Any, name: str) -> list[dict[str, Any]]:

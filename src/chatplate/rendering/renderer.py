@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from chatplate.engine import Program, compile_source
 from chatplate.errors import MessageError
@@ -49,18 +49,17 @@ class Renderer:
         self.program = script.compile()
 
     def render(self, chat: Chat) -> str:
-        if chat.continue_final_message:
-            return self._continue(chat)
-        context = {
-            **self.special_tokens,
-            "messages": chat.messages,
-            "tools": chat.tools,
-            "documents": chat.documents,
-            "add_generation_prompt": chat.add_generation_prompt,
-        }
+        return self._continue(chat) if chat.continue_final_message else self.program.run(self.context(chat))
+
+    def context(self, chat: Chat) -> dict[str, Any]:
+        context: dict[str, Any] = self.special_tokens.copy()
+        context["messages"] = chat.messages
+        context["tools"] = chat.tools
+        context["documents"] = chat.documents
+        context["add_generation_prompt"] = chat.add_generation_prompt
         if chat.variables:
             context.update(chat.variables)
-        return self.program.run(context)
+        return context
 
     def _continue(self, chat: Chat) -> str:
         index = len(chat.messages) - 1
