@@ -1,1 +1,5 @@
-"""From a prompt to token ids, keeping what the caller wrote apart from what the template wrote."""
+"""Tells the template's control tokens from text that only looks like them, and turns prompts into ids."""
+
+from chatplate.tokens.encoder import Encoder, Piece, Segment
+
+__all__ = ["Encoder", "Piece", "Segment"]

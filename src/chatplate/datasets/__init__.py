@@ -1,0 +1,1 @@
+"""Conversations from files: one request, or a data set of any size."""
