@@ -145,6 +145,9 @@ def test_a_strangers_text_has_the_models_tokens_and_templates(tmp_path):
     model = load_model(sample_gguf(tmp_path / "m.gguf", labelled("own")))
     assert from_text("monarch\n", model).render(HI) == "<s>user\nHi</s>\n<s>assistant\n"
     assert from_text(None, model).render(HI) == from_text("default", model).render(HI) == "own:Hi"
+    assert (
+        from_text('{"chat_template": "{{ bos_token + messages[0].content }}"}', model).render(HI) == "<s>Hi"
+    )
 
 
 @given(

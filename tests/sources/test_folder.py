@@ -84,6 +84,9 @@ def test_a_models_template_file_has_the_models_tokens(tmp_path):
 def test_a_config_under_another_name(tmp_path):
     write_files(tmp_path, {"saved (1).json": {"chat_template": TOKENS, "eos_token": "</s>"}})
     assert chatplate.load(tmp_path / "saved (1).json").render(HI) == "|</s>||Hi"
+    write_files(tmp_path, {"noted.json": "// saved\n" + json.dumps({"chat_template": TOKENS})})
+    with pytest.raises(chatplate.SourceError, match="line 1: not valid JSON"):
+        chatplate.load(tmp_path / "noted.json")
 
 
 def test_a_gguf_serves_when_the_files_beside_it_have_no_template(tmp_path):

@@ -29,7 +29,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             result = super().invoke(ctx)
-            sys.stdout.flush()  # while a failure can still be reported
+            print(end="", flush=True)  # while a failure can still be reported
             return result
         except Error as error:
             raise click.ClickException(printable(str(error), keep="\n")) from None
@@ -46,7 +46,7 @@ class _Commands(click.Group):
 def _drop_output() -> None:
     """Python flushes stdout as it exits, which would fail a second time."""
     try:
-        sys.stdout.flush()
+        print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

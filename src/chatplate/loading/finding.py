@@ -80,7 +80,8 @@ def find_text(
         return Found(model, builtin.name, builtin=builtin)
     text = _as_saved(text)
     if dialect is None and (pasted := sources.read_settings(Document(text, name))):
-        return Found(pasted, name)
+        tokens = {**pasted.special_tokens, **model.special_tokens}
+        return Found(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
     reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
     return Found.read(reading, name, Found(model, name))
 

@@ -72,7 +72,9 @@ def read_tokenizer(path: Path) -> Model:
 
 def read_settings(document: Document) -> Model | None:
     """The model that a tokenizer_config.json describes away from its folder, if the text is one."""
-    if not _JSON_OBJECT.match(document.text) or not _SETTINGS_KEY.search(document.text):
+    # Broken JSON that holds a template would compile as Jinja, so the file's name counts too.
+    named_json = document.name.lower().endswith(".json") and not document.text.lstrip().startswith("[")
+    if not (named_json or _JSON_OBJECT.match(document.text)) or not _SETTINGS_KEY.search(document.text):
         return None
     from chatplate.sources.folder import read_lone_settings
 
