@@ -24,6 +24,14 @@ def decode(data: bytes, name: str) -> str:
         ) from None
 
 
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        near = text[max(0, error.start - 20) : error.end]
+        raise SourceError(f"the text is not valid Unicode: it has a lone surrogate at {near!a}") from None
+
+
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         with path.open("rb") as file:

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import click
 
 from chatplate.cli.options import template_source
-from chatplate.datasets.request import Job, read_json, read_tools, utf8
-from chatplate.files import atomic_write
+from chatplate.datasets.request import Job, read_json, read_tools
+from chatplate.files import atomic_write, utf8
 from chatplate.template import Template
 
 _ROLES = ("system", "user", "assistant")

@@ -121,11 +121,3 @@ def read_tools(name: str) -> list[Any]:
     if not isinstance(tools, list):
         raise SourceError(f"{input_label(name)}: expected a list of tools, not {type(tools).__name__}")
     return tools
-
-
-def utf8(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        near = text[max(0, error.start - 20) : error.end]
-        raise MessageError(f"the text is not valid Unicode: it has a lone surrogate at {near!a}") from None

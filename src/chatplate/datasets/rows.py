@@ -11,9 +11,9 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from chatplate.datasets.request import Job, parse_json, utf8
+from chatplate.datasets.request import Job, parse_json
 from chatplate.errors import Error, SourceError
-from chatplate.files import MAX_TEXT_BYTES, decode
+from chatplate.files import MAX_TEXT_BYTES, decode, utf8
 
 MAX_LINE_BYTES = MAX_TEXT_BYTES
 _BATCH_BYTES = 256 << 10

@@ -62,13 +62,13 @@ class Encoder:
         return segments
 
     def encode(self, chat: Chat) -> list[int]:
-        tokenizer, prompt = self._tokenizer, self._render(chat)
-        return tokenizer.encode(self._split(prompt, self._tracer.forged(chat, prompt)))
+        prompt = self._render(chat)
+        return self._tokenizer.encode(self._split(prompt, self._tracer.forged(chat, prompt)))
 
     def encode_with_mask(self, chat: Chat) -> tuple[list[int], list[int]]:
-        tokenizer, prompt = self._tokenizer, self._render(chat)
+        prompt = self._render(chat)
         parts = self._split(prompt, self._tracer.forged(chat, prompt))
-        return tokenizer.encode_with_mask(parts, self._masker.spans(chat, prompt))
+        return self._tokenizer.encode_with_mask(parts, self._masker.spans(chat, prompt))
 
     def _split(self, prompt: str, forged: set[int]) -> list[str]:
         """Text and control tokens by turns. The first and the last are text, which may be empty."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tokenizers import AddedToken, Tokenizer
 
 from chatplate.errors import SourceError
+from chatplate.files import utf8
 from chatplate.model import Model
 from chatplate.tokens.cache import Cache, joined
 from chatplate.tokens.words import by_words, keeps_words_apart, steps
@@ -68,10 +69,12 @@ class TextTokenizer:
         return stand_ins
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
+        utf8("".join(texts))
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [self._cleaned(text, encoding.ids) for text, encoding in zip(texts, encodings, strict=True)]
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        utf8(text)
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         ids, offsets = encoding.ids, encoding.offsets
         kept = self._inner(ids)

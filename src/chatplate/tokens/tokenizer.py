@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from tokenizers import Encoding, Tokenizer
 
+from chatplate.files import utf8
 from chatplate.model import Model
 from chatplate.tokens.text import TextTokenizer, load_tokenizer
 from chatplate.tokens.tracer import Span
@@ -101,6 +102,7 @@ class PromptTokenizer:
         if not self._fickle or self._fickle.isdisjoint(parts[1::2]):
             return None
         prompt = "".join(parts)
+        utf8(prompt)
         encoding = self._plain.encode(prompt, add_special_tokens=False)
         edges = list(accumulate(map(len, parts)))
         own = dict(zip(edges[::2], parts[1::2], strict=False))
