@@ -17,3 +17,11 @@ def transformers_render(source, messages, variables=None, special_tokens=SPECIAL
     return _tokenizer().apply_chat_template(
         messages, chat_template=source, tokenize=False, **options, **{**special_tokens, **(variables or {})}
     )
+
+
+def outcome(failure, function, *args, **kwargs):
+    """What a function returns, or None if it raises this kind of error."""
+    try:
+        return function(*args, **kwargs)
+    except failure:
+        return None

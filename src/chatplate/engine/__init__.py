@@ -1,5 +1,6 @@
 """Compiles a Jinja tree to Python and runs it, sandboxed and bounded. Every dialect ends up here."""
 
-from chatplate.engine.program import GENERATION_MARKS, Program, compile_source, compile_tree
+from chatplate.engine.program import Program, compile_source, compile_tree
+from chatplate.engine.runtime.functions import GENERATION_MARKS
 
 __all__ = ["GENERATION_MARKS", "Program", "compile_source", "compile_tree"]

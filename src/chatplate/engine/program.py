@@ -1,13 +1,20 @@
 """From a template's text or tree to something that runs."""
 
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import nodes
+from jinja2.exceptions import SecurityError
 
-# A context key. Its value, a pair of strings, is written around every {% generation %} block.
-GENERATION_MARKS = "<generation>"
+from chatplate.engine.compiler import FILE_NAME, Compiled, compile_template
+from chatplate.engine.limits import active
+from chatplate.engine.parsing import parse
+from chatplate.errors import Error, LimitError, SandboxError, TemplateError
+
+_LONGEST_CAUSE = 2000
 
 
 @dataclass(frozen=True)
@@ -18,62 +25,65 @@ class Program:
 
 
 def compile_source(source: str, name: str) -> Program:
-    return _build(None, source, name, {})
+    with _compiling(source, name):
+        tree = parse(source)
+    return compile_tree(tree, source, name, {})
 
 
 def compile_tree(
-    tree: nodes.Template, source: str, name: str, filters: Mapping[str, Callable[..., Any]] | None = None
+    tree: nodes.Template, source: str, name: str, filters: Mapping[str, Callable[..., Any]]
 ) -> Program:
-    """`source` is only quoted in errors. `filters` are a dialect's own functions."""
-    return _build(tree, source, name, filters or {})
+    """For a dialect that is read into a Jinja tree. `source` is what the tree's line numbers count in.
 
+    `filters` are trusted: each accounts for its own work, with `limits.spend` and `limits.allocate`.
+    """
+    with _compiling(source, name):
+        compiled = compile_template(tree, filters)
+    render = compiled.render
 
-def _build(tree, source, name, filters):
-    import datetime, json, traceback
-    import jinja2, jinja2.ext, jinja2.meta, jinja2.sandbox
-    from chatplate import errors
-
-    class Generation(jinja2.ext.Extension):
-        tags = {"generation"}
-
-        def parse(self, parser):
-            line = next(parser.stream).lineno
-            body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-            return nodes.CallBlock(self.call_method("mark"), [], [], body).set_lineno(line)
-
-        @jinja2.pass_context
-        def mark(self, context, caller):
-            return caller().join(context.get(GENERATION_MARKS, ("", "")))
-
-    def refuse(message):
-        raise errors.RefusalError(str(message))
-
-    env = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
-    )
-    env.filters["tojson"] = lambda x, ensure_ascii=False, **options: json.dumps(
-        x, ensure_ascii=ensure_ascii, **options
-    )
-    env.filters.update(filters)
-    env.globals.update(
-        raise_exception=refuse, strftime_now=lambda form: datetime.datetime.now().strftime(form)
-    )
-    try:
-        tree = env.parse(source) if tree is None else tree.set_environment(env)
-        compiled = env.from_string(tree)
-    except jinja2.TemplateSyntaxError as error:
-        raise errors.TemplateSyntaxError(error.message).at(name, source, error.lineno) from None
-
-    def run(context):
+    def run(context: dict[str, Any]) -> str:
+        active.render = context
         try:
-            return compiled.render(context)
+            return render(context)
         except Exception as error:
-            lines = [
-                f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == "<template>"
-            ]
-            ours = error if isinstance(error, errors.TemplateError) else errors.TemplateError(str(error))
-            raise ours.at(name, source, lines[-1] if lines else None) from None
+            raise _explained(error, compiled, source, name) from None
+        finally:
+            active.render = None
 
-    found = set(jinja2.meta.find_undeclared_variables(tree))
-    found |= {n.name for n in tree.find_all(nodes.Name)} & {"strftime_now"}
-    return Program(run, frozenset(found), tree)
+    return Program(run, compiled.variables, tree)
+
+
+@contextmanager
+def _compiling(source: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except TemplateError as error:
+        raise error.at(name, source, error.line) from None
+    except (RecursionError, MemoryError, SyntaxError):  # the last two are Python's parser at its own limits
+        raise LimitError("blocks or expressions are nested too deeply", name) from None
+
+
+def _explained(error: Exception, compiled: Compiled, source: str, name: str) -> Error:
+    if isinstance(error, Error) and not isinstance(error, TemplateError):
+        return error
+    lines = [
+        line
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename == FILE_NAME
+    ]
+    ours = _ours(error).with_traceback(None)
+    if len(ours.cause) > _LONGEST_CAUSE:
+        ours.cause = ours.cause[:_LONGEST_CAUSE] + "…"
+    return ours if ours.name else ours.at(name, source, compiled.template_line(lines[-1]) if lines else None)
+
+
+def _ours(error: Exception) -> TemplateError:
+    if isinstance(error, TemplateError):
+        return error
+    if isinstance(error, SecurityError):
+        return SandboxError(str(error))
+    if isinstance(error, RecursionError):
+        return LimitError("calls are nested deeper than the limit")
+    if isinstance(error, MemoryError):
+        return LimitError("the template ran out of memory")
+    return TemplateError(f"no key {error}" if isinstance(error, KeyError) else str(error) or repr(error))

@@ -1,0 +1,177 @@
+"""Code for literals, names, logic, arithmetic and comparisons."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import nodes
+from jinja2.compiler import operators
+from markupsafe import Markup
+
+from chatplate.engine.compiler import lookups, text
+from chatplate.engine.compiler.unit import Unit, charge, joined
+from chatplate.engine.compiler.values import Value
+from chatplate.engine.limits import CHARACTERS_PER_STEP, search_factor
+from chatplate.engine.runtime.operators import RELATIONS
+from chatplate.errors import TemplateSyntaxError
+
+_QUICK_TO_COMPARE = (int, float, bool, type(None))
+
+
+def truth(unit: Unit, node: nodes.Node) -> str:
+    """Code for an expression of which only the truth matters."""
+    if isinstance(node, nodes.And | nodes.Or):
+        return _chain(node, lambda operand: truth(unit, operand))
+    if isinstance(node, nodes.Getattr):
+        return lookups.attribute(unit, node, for_truth=True).code
+    if isinstance(node, nodes.Getitem):
+        return lookups.item(unit, node, for_truth=True).code
+    return unit.value(node).code
+
+
+def _chain(node: nodes.And | nodes.Or, write: Callable[[nodes.Expr], str]) -> str:
+    operands = [node.right]
+    left = node.left
+    while isinstance(left, type(node)):
+        operands.append(left.right)
+        left = left.left
+    word = " and " if isinstance(node, nodes.And) else " or "
+    return f"({word.join(map(write, [left, *reversed(operands)]))})"
+
+
+def _logic(unit: Unit, node: nodes.And | nodes.Or) -> Value:
+    kinds = set()
+
+    def write(operand: nodes.Expr) -> str:
+        value = unit.value(operand)
+        kinds.add(value.kind)
+        return value.code
+
+    code = _chain(node, write)
+    return Value(code, kinds.pop() if len(kinds) == 1 else None)
+
+
+def _conditional(unit: Unit, node: nodes.CondExpr) -> Value:
+    with unit.setting(in_branch=True):
+        yes, test = unit.value(node.expr1), truth(unit, node.test)
+        hint = f"the inline if-expression on line {node.lineno} evaluated to false and has no else section"
+        no = Value(unit.undefined(hint=hint)) if node.expr2 is None else unit.value(node.expr2)
+    return Value(f"({yes.code} if {test} else {no.code})", yes.kind if yes.kind == no.kind else None)
+
+
+def _name(unit: Unit, node: nodes.Name) -> Value:
+    if node.name == "self" and unit.variable(node) is None:
+        raise TemplateSyntaxError("`self` is not available in a chat template", line=node.lineno)
+    return unit.read(node.name)
+
+
+def _template_data(unit: Unit, node: nodes.TemplateData) -> Value:
+    return unit.constant(Markup(node.data) if unit.escaping else node.data)
+
+
+def _sequence(unit: Unit, node: nodes.List | nodes.Tuple) -> Value:
+    items = [unit.value(item) for item in node.items]
+    kind = list if isinstance(node, nodes.List) else tuple
+    if all(item.is_constant for item in items):
+        return unit.constant(kind(item.constant for item in items))
+    unit.steps += 24
+    return Value(f"made([{joined(items)}])" if kind is list else f"made(({joined(items)}))", kind)
+
+
+def _dict(unit: Unit, node: nodes.Dict) -> Value:
+    parts = [unit.value(part) for pair in node.items for part in (pair.key, pair.value)]
+    keys, values = parts[::2], parts[1::2]
+    unit.steps += 24
+    if not all(key.is_constant and key.kind is str for key in keys):
+        return Value(f"make_dict({joined(parts)})", dict)
+    if all(value.is_constant for value in values):
+        return unit.constant({key.constant: value.constant for key, value in zip(keys, values, strict=True)})
+    pairs = ", ".join(f"{key.code}: {value.code}" for key, value in zip(keys, values, strict=True))
+    return Value(f"made({{{pairs}}})", dict)
+
+
+def _sign(unit: Unit, node: nodes.Neg | nodes.Pos) -> Value:
+    value = unit.value(node.node)
+    negative = isinstance(node, nodes.Neg)
+    if value.is_constant and value.kind in (int, float):
+        return unit.constant(-value.constant if negative else value.constant)
+    return Value(f"({'-' if negative else '+'}{value.code})", int if value.kind is int else None)
+
+
+def _modulo(unit: Unit, node: nodes.Mod) -> Value:
+    left, right = unit.value(node.left), unit.value(node.right)
+    if left.kind is int and right.kind is int:
+        return Value(f"({left.code} % {right.code})", int)
+    return text.step(unit, left, "%", right, "modulo")
+
+
+def _arithmetic(form: str) -> Callable[[Unit, nodes.BinExpr], Value]:
+    return lambda unit, node: Value(form.format(unit.value(node.left).code, unit.value(node.right).code))
+
+
+def _comparison(unit: Unit, node: nodes.Compare) -> Value:
+    first, *others = node.ops
+    if not others and first.op in ("in", "notin"):
+        found = membership(unit, unit.value(node.expr), first.expr)
+        return Value(found if first.op == "in" else f"(not {found})", bool)
+    left = unit.value(node.expr)
+    links = []
+    for place, operand in enumerate(node.ops, start=1):
+        right = unit.value(operand.expr)
+        code, name = unit.bind(right) if place < len(node.ops) else (right.code, "")
+        links.append(relation(unit, left, operators[operand.op], right._replace(code=code)))
+        left = right._replace(code=name)
+    return Value(f"({' and '.join(links)})" if others else links[0], bool)
+
+
+def relation(unit: Unit, left: Value, symbol: str, right: Value) -> str:
+    if symbol not in RELATIONS:
+        return f"({'' if symbol == 'in' else 'not '}contains({left.code}, {right.code}))"
+    for side in (left, right):
+        if side.kind in _QUICK_TO_COMPARE or (side.is_constant and side.kind is str):
+            unit.steps += len(side.constant) // CHARACTERS_PER_STEP if side.kind is str else 0
+            return f"({left.code} {symbol} {right.code})"
+    unit.steps += 4
+    return f"compare({unit.refer(RELATIONS[symbol])}, {left.code}, {right.code})"
+
+
+def membership(unit: Unit, needle: Value, node: nodes.Expr) -> str:
+    if needle.is_constant and needle.kind is str:
+        unit.steps += 4 + len(needle.constant) // CHARACTERS_PER_STEP
+        is_dict, name = lookups.dict_test(unit, node)
+        scanned = charge(f"len({name}) * {search_factor(len(needle.constant))}", "scan")
+        test = f"{is_dict} or type({name}) is str and {scanned}"
+        return f"({needle.code} in {name} if {test} else contains({needle.code}, {name}))"
+    haystack = unit.value(node)
+    if haystack.is_constant and haystack.kind in (list, tuple) and set(map(type, haystack.constant)) <= {str}:
+        unit.steps += sum(2 + len(item) // CHARACTERS_PER_STEP for item in haystack.constant)
+        return f"({needle.code} in {haystack.code})"
+    return f"contains({needle.code}, {haystack.code})"
+
+
+WRITERS: dict[type, Callable[[Unit, Any], Value]] = {
+    nodes.Add: lambda unit, node: text.total(unit, [unit.value(part) for part in text.addends(node)]),
+    nodes.And: _logic,
+    nodes.Compare: _comparison,
+    nodes.Concat: text.concatenation,
+    nodes.CondExpr: _conditional,
+    nodes.Const: lambda unit, node: unit.constant(node.value),
+    nodes.Dict: _dict,
+    nodes.Div: _arithmetic("({} / {})"),
+    nodes.FloorDiv: _arithmetic("({} // {})"),
+    nodes.Getattr: lookups.attribute,
+    nodes.Getitem: lookups.item,
+    nodes.List: _sequence,
+    nodes.Mod: _modulo,
+    nodes.Mul: _arithmetic("multiply({}, {})"),
+    nodes.Name: _name,
+    nodes.Neg: _sign,
+    nodes.Not: lambda unit, node: Value(f"(not {truth(unit, node.node)})", bool),
+    nodes.Or: _logic,
+    nodes.Pos: _sign,
+    nodes.Pow: _arithmetic("power({}, {})"),
+    nodes.Sub: lambda unit, node: text.step(
+        unit, unit.value(node.left), "-", unit.value(node.right), "subtract"
+    ),
+    nodes.TemplateData: _template_data,
+    nodes.Tuple: _sequence,
+}

@@ -1,0 +1,1 @@
+"""What compiled templates call. Each operation accounts for its own time and memory."""
