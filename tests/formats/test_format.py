@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chatplate import Error, Template
+from chatplate.formats.builtins import BUILTINS
 from chatplate.formats.jinja import write_jinja
 from chatplate.formats.layout import BOS, EOS, TRIMS, Layout, Tail, Turn, fill
 from tests.support.chats import chat, plain_grid
@@ -38,7 +39,8 @@ def test_bos_is_seen_however_it_is_written():
 
 
 def test_a_default_system_prompt_keeps_its_date_open():
-    default = "{% if messages[0].role != 'system' %}<|system|>It is {{ strftime_now('%d %B %Y') }}.<|done|>{% endif %}"
+    turn = "<|system|>It is {{ strftime_now('%d %B %Y') }}.<|done|>"
+    default = "{% if messages[0].role != 'system' %}" + turn + "{% endif %}"
     layout = format_of(default + LOOP + PROMPT).layout
     assert layout.default_system == "It is {{today:%d %B %Y}}."
     assert time.strftime("%d %B %Y") in transformers_render(write_jinja(layout), chat("U"))
@@ -51,7 +53,8 @@ def test_a_system_message_that_the_template_refuses_leads_the_first_question():
 
 
 def test_the_family_comes_from_the_output_and_not_the_source():
-    source = "{% for m in messages %}{{ '<|im_' + 'start|>' + m.role + '\\n' + m.content + eos_token + '\\n' }}{% endfor %}"
+    turn = "{{ '<|im_' + 'start|>' + m.role + '\\n' + m.content + eos_token + '\\n' }}"
+    source = "{% for m in messages %}" + turn + "{% endfor %}"
     for text in (source, source.replace("+", "~")):
         assert Template(text, special_tokens={"eos_token": "<|im_end|>"}).format.family == "chatml"
     assert format_of("{# <|im_start|> <|im_end|> #}" + LOOP).family is None
@@ -75,6 +78,7 @@ def test_it_says_why_a_layout_is_missing_or_inexact(source, cause):
         ("{{ m.role }}: {{ m.content }}{{ eos_token }}\n", "</s>"),
         ("{{ m.role | title }}: {{ m.content }}\n", "\nUser:"),
         ("<|{{ m.role }}|>{{ m.content }}", "<|user|>"),
+        ("{% if m.role == 'user' %}Round {{ loop.index }}: {% endif %}{{ m.content }}\n", "\nRound"),
         ("{{ m.role }}\n{{ m.content }}~e]\n", "~e]"),
         ("{% for t in tools %}{% endfor %}<{{ m.role }}>{{ m.content }}<over>", "<over>"),
     ],
@@ -177,3 +181,10 @@ def test_layouts_reproduce_real_templates():
     missed = [name for name, template in chatting.items() if not is_reproduced(template)]
     assert [name for name in missed if not chatting[name].format.layout_problem] == []
     assert len(missed) <= 0.02 * len(chatting), missed
+
+
+def test_real_templates_stop_at_their_familys_turn_end():
+    for name, source in corpus_texts("jinja/*.jinja").items():
+        found = format_of(source)
+        if found.family in ("chatml", "llama3", "llama4", "gemma", "gpt-oss", "command-r", "granite"):
+            assert set(BUILTINS[found.family].stop) <= set(found.stop), name

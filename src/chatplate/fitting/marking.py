@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from chatplate.fitting import content
@@ -15,7 +15,8 @@ ORIGIN = "zq_origin"
 PART = "zq_part"
 
 
-class Mark(NamedTuple):
+@dataclass(slots=True)
+class Mark:
     index: int | None  # of the message
     place: str  # such as "content[1]" or "tools[0]"
     original: str

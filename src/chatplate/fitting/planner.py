@@ -15,7 +15,7 @@ from chatplate.rendering import Chat
 
 class Change(NamedTuple):
     rule: str  # a stable name
-    index: int | None  # of the caller's message
+    index: int | None  # type: ignore[assignment]  # of the caller's message
     description: str
 
     def __str__(self) -> str:
@@ -120,7 +120,7 @@ class _Search:
         """Reasoning before the last user turn is expected to go, so only the rest is worth a word."""
         asked = max((m[ORIGIN] for m in self.twin.chat.messages if m["role"] == "user"), default=-1)
         for index in dict.fromkeys(self._verdict(steps).reasoning_lost):
-            if index > asked:
+            if index is not None and index > asked:
                 yield Change("reasoning-dropped", index, "the template leaves this reasoning out")
 
     def _changes(self, steps: Cure) -> Iterator[Change]:
@@ -128,7 +128,7 @@ class _Search:
         for rule in steps:
             edited = rule.edit(chat)
             before, after = _by_origin(chat), _by_origin(edited)
-            touched = [index for index in before if index is not None and before[index] != after.get(index)]
+            touched: list[int | None] = [index for index in before if index is not None and before[index] != after.get(index)]
             yield from (_change(rule, index) for index in touched or [None])
             chat = edited
 

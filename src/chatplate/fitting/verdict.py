@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from chatplate.errors import Error, LimitError, RefusalError
@@ -16,7 +17,8 @@ _NO_SUCH_ROLE = "zqrole"
 FaultKind = Literal["refused", "crashed", "dropped", "python-value", "encoded-twice", "unknown-role"]
 
 
-class Fault(NamedTuple):
+@dataclass(frozen=True)
+class Fault:
     kind: FaultKind
     index: int | None  # of the message
     subject: str  # what was harmed, or the template's own words

@@ -4,23 +4,14 @@ import re
 import time
 from typing import NamedTuple
 
-from jinja2 import nodes
-
-from chatplate.errors import Error
-from chatplate.formats.layout import BOS, EOS, TRIMS, Layout, SystemPlace, Tail, Trim, Turn, fill
+from chatplate.formats.layout import BOS, Layout, SystemPlace, Tail, Turn
 from chatplate.formats.markers import MARKER, endings, shared_end, shared_start
 from chatplate.formats.prober import Prober
-from chatplate.rendering import Message
+from chatplate.formats.samples import ISO_DATE, Samples, describe, marked_chat
 
-# A chat is spelled with a letter for each message: "SUA" is system, user, assistant.
-_ROLES = {"S": "system", "U": "user", "A": "assistant"}
 _CHECKED_CHATS = ("U", "SU", "UA", "SUA", "UAU", "SUAU", "UAUA", "SUAUA", "UAUAU", "SUAUAU")
-_MARK = re.compile(r"Qz(\d)zq")
-_PADDED = "\n \t{}\t \n"
 _CLOSER = re.compile(rf"\s*(?:{MARKER.pattern})?\s*")
 _LEADING_BOS = re.compile(rf"(?:\s*{re.escape(BOS)})?")
-_ISO_DATE = "%Y-%m-%d"
-_DATE_FORMAT = re.compile(r"[^{}\0]{0,20}%-?[a-zA-Z][^{}\0]{0,40}")
 
 
 class Learned(NamedTuple):
@@ -33,7 +24,7 @@ class _NoLayoutError(Exception):
 
 
 def learn_layout(prober: Prober) -> Learned:
-    samples = _Samples(prober)
+    samples = Samples(prober)
     try:
         layout = _with_system(samples, _without_system(samples))
     except _NoLayoutError as error:
@@ -42,95 +33,7 @@ def learn_layout(prober: Prober) -> Learned:
     return Learned(layout, _difference(samples, layout))
 
 
-def _messages(chat: str) -> list[Message]:
-    return [{"role": _ROLES[letter], "content": f"Qz{index}zq"} for index, letter in enumerate(chat)]
-
-
-def _describe(chat: str) -> str:
-    return f"a chat of {', '.join(_ROLES[letter] for letter in chat)}"
-
-
-class _Samples:
-    """Marked chats as the template renders them, with slots for its BOS, its EOS and the date."""
-
-    def __init__(self, prober: Prober) -> None:
-        self._prober = prober
-        self._prompts: dict[tuple[str, bool], str | None] = {}
-        self._date_formats = _date_formats(prober)
-        self._slots: dict[str, str] = {}
-        read = prober.renderer.program.variables
-        if slots := {name: slot for name, slot in (("bos_token", BOS), ("eos_token", EOS)) if name in read}:
-            # A template that does more than print its tokens, such as supply its own, keeps them as text.
-            tokens = prober.renderer.special_tokens
-            real = self._render(_messages("UAU"), True)
-            self._slots = slots
-            if real is not None and fill(real, tokens) != fill(self.prompt("UAU") or "", tokens):
-                self._slots, self._prompts = {}, {}
-
-    def _render(self, messages: list[Message], generation_prompt: bool) -> str | None:
-        before = time.localtime()
-        prompt = self._prober.render(
-            messages, variables=self._slots or None, generation_prompt=generation_prompt
-        )
-        if prompt is None:
-            return None
-        for moment in {before, time.localtime()}:
-            for form in self._date_formats:
-                prompt = prompt.replace(time.strftime(form, moment), f"{{{{today:{form}}}}}")
-        return prompt
-
-    def prompt(self, chat: str, generation_prompt: bool = True) -> str | None:
-        key = chat, generation_prompt
-        if key not in self._prompts:
-            self._prompts[key] = self._render(_messages(chat), generation_prompt)
-        return self._prompts[key]
-
-    def split(self, chat: str, generation_prompt: bool = True) -> tuple[str, list[str]]:
-        """The messages' indexes in the order that they are written, and the text around them."""
-        parts = _MARK.split(self.prompt(chat, generation_prompt) or "")
-        return "".join(parts[1::2]), parts[::2]
-
-    def gaps(self, chat: str, generation_prompt: bool = True) -> list[str] | None:
-        """The text around the messages, if each is written once and in order."""
-        order, gaps = self.split(chat, generation_prompt)
-        return gaps if order == "0123456789"[: len(chat)] else None
-
-    def trim(self, chat: str, index: int, otherwise: Trim = "none") -> Trim:
-        messages = _messages(chat)
-        mark = messages[index]["content"]
-        padded = messages[index]["content"] = _PADDED.format(mark)
-        generation_prompt = chat[-1] == "U"
-        if bare := self.prompt(chat, generation_prompt):
-            prompt = self._render(messages, generation_prompt)
-            for name, cut in TRIMS.items():
-                if prompt == bare.replace(mark, cut(padded)):
-                    return name
-        return otherwise
-
-    def why_not(self, chat: str) -> str:
-        try:
-            self._prober.prompt(_messages(chat), variables=self._slots, generation_prompt=True)
-        except Error as error:
-            cause = getattr(error, "cause", error)
-            return f"it does not render {_describe(chat)} ({cause}): use a template that takes plain chat"
-        return (
-            f"it does not write each message once and in order in {_describe(chat)}: "
-            "use a template that writes whole conversations"
-        )
-
-
-def _date_formats(prober: Prober) -> list[str]:
-    """The formats in which the template might write today's date, longest date first."""
-    program, formats = prober.renderer.program, {_ISO_DATE}
-    if "strftime_now" in program.variables:
-        texts = (node.value for node in program.tree.find_all(nodes.Const) if isinstance(node.value, str))
-        formats.update(text for text in texts if text.isprintable() and _DATE_FORMAT.fullmatch(text))
-    # A day or a month alone is too short to be told from other text.
-    lengths = {form: len(time.strftime(form)) for form in sorted(formats)}
-    return sorted((form for form in lengths if lengths[form] >= 4), key=lambda form: -lengths[form])
-
-
-def _without_system(samples: _Samples) -> Layout:
+def _without_system(samples: Samples) -> Layout:
     """All that comes before the first message is left in `first_user`."""
     gaps = samples.gaps("UAUAU")
     if gaps is None:
@@ -193,7 +96,7 @@ def _matched(pattern: re.Pattern[str], text: str) -> str:
     return match[0] if match else ""
 
 
-def _with_system(samples: _Samples, layout: Layout) -> Layout:
+def _with_system(samples: Samples, layout: Layout) -> Layout:
     user, first = layout.user, layout.first_user or layout.user
     head = first.open
     order, gaps = samples.split("SUAU")
@@ -237,16 +140,16 @@ def _with_system(samples: _Samples, layout: Layout) -> Layout:
     )
 
 
-def _with_later_system(samples: _Samples, layout: Layout) -> Layout:
+def _with_later_system(samples: Samples, layout: Layout) -> Layout:
     if gaps := samples.gaps("SUASU"):
         turn = Turn(gaps[3].removeprefix(layout.assistant.close), gaps[4].removesuffix(layout.user.open))
         candidate = layout._replace(later_system=turn._replace(trim=samples.trim("SUASU", 3)))
-        if candidate.write(_messages("SUASU"), True) == samples.prompt("SUASU"):
+        if candidate.write(marked_chat("SUASU"), True) == samples.prompt("SUASU"):
             return candidate
     return layout
 
 
-def _with_trims(samples: _Samples, layout: Layout) -> Layout:
+def _with_trims(samples: Samples, layout: Layout) -> Layout:
     user = layout.user._replace(trim=samples.trim("UAUAU", 2))
     assistant = layout.assistant._replace(trim=samples.trim("UAUAU", 3))
     holder = 3 if layout.system_place == "last_user" else 1
@@ -273,19 +176,19 @@ def _simplified(layout: Layout) -> Layout:
     )
 
 
-def _difference(samples: _Samples, layout: Layout) -> str | None:
+def _difference(samples: Samples, layout: Layout) -> str | None:
     for chat in _CHECKED_CHATS:
         for generation_prompt in (True, False):
             prompt = samples.prompt(chat, generation_prompt)
-            written = layout.write(_messages(chat), generation_prompt)
+            written = layout.write(marked_chat(chat), generation_prompt)
             if prompt is not None and prompt != written:
                 place = len(shared_start(prompt, written))
                 found, expected = (text[place : place + 40] for text in (prompt, written))
                 return (
-                    f"its text depends on more than the roles: in {_describe(chat)} it writes "
+                    f"its text depends on more than the roles: in {describe(chat)} it writes "
                     f"{found!r} where other chats suggest {expected!r}. "
                     "Only the template itself gives its exact prompts"
                 )
-    if time.strftime(_ISO_DATE, time.localtime(time.time() - 86400)) in (samples.prompt("U") or ""):
+    if time.strftime(ISO_DATE, time.localtime(time.time() - 86400)) in (samples.prompt("U") or ""):
         return "it writes yesterday's date, which a copy would freeze: take that out of the template"
     return None

@@ -16,11 +16,11 @@ def atoms(text: str) -> list[str]:
 
 
 def shared_start(*texts: str) -> str:
-    return "".join(_shared(_ATOM.findall(text) for text in texts))
+    return "".join(_shared(map(atoms, texts)))
 
 
 def shared_end(*texts: str) -> str:
-    return "".join(reversed(_shared(_ATOM.findall(text)[::-1] for text in texts)))
+    return "".join(reversed(_shared(atoms(text)[::-1] for text in texts)))
 
 
 def endings(text: str) -> Iterator[str]:
@@ -30,4 +30,5 @@ def endings(text: str) -> Iterator[str]:
 
 
 def _shared(texts: Iterable[list[str]]) -> list[str]:
-    return [atoms[0] for atoms in takewhile(lambda atoms: len(set(atoms)) == 1, zip(*texts, strict=False))]
+    columns = zip(*texts, strict=False)
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]

@@ -1,5 +1,6 @@
 """Where a reply ends."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -17,13 +18,11 @@ _ANSWERED = [{"role": "user", "content": "Qz0zq"}, {"role": "assistant", "conten
 def probe_stop(
     prober: "Prober", layout: Layout | None, tools: "ToolFormat | None", reasoning: "ReasoningFormat | None"
 ) -> tuple[str, ...]:
-    """What ends an answer and what ends a turn of calls, but nothing that comes in the middle of a reply."""
+    """What ends an answer and what ends a turn of calls, but nothing that comes around reasoning."""
     ends = answer_ends(layout, prober.renderer.special_tokens) if layout else _marker_after_answer(prober)
-    inside = [reasoning.open, reasoning.close] if reasoning else []
-    if tools:
-        ends += (tools.end,)
-        inside += tools.opening, tools.before, tools.after, tools.separator
-    return tuple(end for end in dict.fromkeys(ends) if end and not any(end in text for text in inside))
+    thought = (reasoning.open, reasoning.close) if reasoning else ()
+    found = dict.fromkeys((*ends, tools.end) if tools else ends)
+    return tuple(end for end in found if end and not any(end in tag for tag in thought))
 
 
 def _marker_after_answer(prober: "Prober") -> tuple[str, ...]:
@@ -49,6 +48,7 @@ def answer_ends(layout: Layout, special_tokens: Mapping[str, str]) -> tuple[str,
     if MARKER.match(opening.lstrip()):
         return (opening.lstrip(),)
     # Words keep the line break before them, so that they can still be said within a line.
+    opening = re.split(r"\d", opening)[0].rstrip()  # a round's number changes
     end = opening if any(map(str.isalpha, opening)) else fill(EOS, special_tokens)
     return (end,) if end else ()
 

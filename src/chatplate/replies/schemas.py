@@ -1,0 +1,78 @@
+"""What the offered tools say about a call: which names exist, and which types an argument can have."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from chatplate.rendering.plain import plain
+from chatplate.replies.scanner import Malformed
+
+_MAX_OPTIONS = 64  # references can form a cycle
+_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null"}
+
+
+def kind_of(value: str) -> str:
+    """The JSON Schema type of a JSON text."""
+    return _KINDS.get(value[0], "number")
+
+
+class Schema(NamedTuple):
+    """A part of a tool's parameters. Whatever is missing or misshapen allows any value."""
+
+    node: Any = None
+    root: Any = None
+
+    def kinds(self) -> set[str]:
+        """The types that it allows. Empty if it does not say."""
+        kinds = set()
+        for option in self._options():
+            named = option.get("type")
+            kinds.update(map(str, named if isinstance(named, list) else filter(None, [named])))
+            values = option.get("enum", [option.get("const")])
+            if isinstance(values, list) and values and all(isinstance(value, str) for value in values):
+                kinds.add("string")
+        return kinds | {"number"} if "integer" in kinds else kinds
+
+    def member(self, name: str) -> "Schema":
+        """The schema of a property or, in an array, of an item."""
+        for option in self._options():
+            if node := _lookup(option, "properties", name) or option.get("items"):
+                return Schema(node, self.root)
+        return Schema()
+
+    def _options(self) -> list[dict[str, Any]]:
+        nodes = [self.node]
+        for node in nodes:  # grows as it is walked
+            if isinstance(node, dict) and len(nodes) < _MAX_OPTIONS:
+                if isinstance(reference := node.get("$ref"), str):
+                    nodes.append(_lookup(self.root, *reference.split("/")[1:]))
+                for key in ("anyOf", "oneOf", "allOf"):
+                    nodes.extend(node[key] if isinstance(node.get(key), list) else ())
+        return [node for node in nodes if isinstance(node, dict)]
+
+
+def _lookup(node: Any, *path: str) -> Any:
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
+
+
+class Offer:
+    """The tools of one request. None means that they are not known, and then any name is taken."""
+
+    def __init__(self, tools: list[Any] | None) -> None:
+        self._tools = tools
+
+    @cached_property
+    def _parameters(self) -> dict[str, Any]:
+        functions = (_lookup(tool, "function") or tool for tool in map(_as_data, self._tools or ()))
+        return {str(_lookup(one, "name")): _lookup(one, "parameters") for one in functions}
+
+    def schema(self, name: str) -> Schema:
+        """Raises Malformed for a tool that was not offered."""
+        if not name or (self._tools is not None and name not in self._parameters):
+            raise Malformed
+        return Schema(self._parameters.get(name), self._parameters.get(name))
+
+
+def _as_data(tool: Any) -> Any:
+    return tool if type(tool) is dict else plain(tool)
