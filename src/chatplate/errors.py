@@ -27,7 +27,7 @@ class TemplateError(Error):
         return self
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, (self.name, self.line and f"line {self.line}")))
+        place = ", ".join(filter(None, (self.name, f"line {self.line}" if self.line else "")))
         headline = f"{place}: {self.cause}" if place else self.cause
         return f"{headline}\n    {self.excerpt}" if self.excerpt else headline
 

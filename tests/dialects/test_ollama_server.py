@@ -12,13 +12,16 @@ from tests.support.servers import ServerError, free_port, post
 
 OWN_TEMPLATES = [
     "{{ .Tools }}|{{ json .Tools }}|{{ json .Messages }}|{{ .Nothing }}|{{ len . }}",
-    "{{ range .Messages }}{{ . }}{{ .ToolName }}{{ range .ToolCalls }}{{ . }}{{ range $k, $v := .Function.Arguments }}"
+    "{{ range .Messages }}{{ . }}{{ .ToolName }}{{ range .ToolCalls }}{{ . }}"
+    "{{ range $k, $v := .Function.Arguments }}"
     "{{ $k }}={{ $v }}/{{ json $v }};{{ end }}{{ end }}{{ end }}{{ len .Tools }}",
-    "{{ range .Tools }}{{ . }}{{ range $n, $p := .Function.Parameters.Properties }}{{ $n }}:{{ $p.Type }}:{{ $p.Enum }}"
+    "{{ range .Tools }}{{ . }}{{ range $n, $p := .Function.Parameters.Properties }}"
+    "{{ $n }}:{{ $p.Type }}:{{ $p.Enum }}"
     ":{{ toTypeScriptType $p }}:{{ $p.ToTypeScriptType }}:{{ json $p }}{{ end }}{{ end }}{{ len .Messages }}",
     "{{ .Think }} {{ .ThinkLevel }} {{ .IsThinkSet }} {{ currentDate }} {{ yesterdayDate }}"
     "{{ range .Messages }}{{ if .Thinking }}<t>{{ .Thinking }}</t>{{ end }}{{ end }}",
-    "{{ range .Messages }}{{ if gt (len .Content) 5 }}{{ slice .Content 0 3 }}|{{ json (slice .Content 2 5) }}{{ end }}{{ end }}",
+    "{{ range .Messages }}{{ if gt (len .Content) 5 }}{{ slice .Content 0 3 }}|"
+    "{{ json (slice .Content 2 5) }}{{ end }}{{ end }}",
     '{{ define "m" }}[{{ .Role }}]{{ .Content }}{{ end }}{{ range .Messages }}{{ template "m" . }}{{ end }}',
     "{{ range .Messages }}{{ .Name }}{{ end }}",
     "S:{{ .System }} U:{{ .Prompt }} A:",
@@ -33,7 +36,7 @@ Template """{{ range .Messages }}<{{ .Role }}>\u00a0"{{ .Content }}""" #\t\\n
 SYSTEM replaced
 system   "Two
 lines"
-MESSAGE user Is "this" kept?  
+MESSAGE user Is "this" kept? \x20
 MESSAGE assistant """ yes """
 PARAMETER stop "<|im_end|>"
 PARAMETER stop """

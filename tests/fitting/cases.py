@@ -30,7 +30,11 @@ U, U2 = say("user", "How high is the @water today?"), say("user", "And by @dusk 
 A, A2 = say("assistant", "About @knee deep."), say("assistant", "It will @fall soon.")
 CALL, RESULT = calling(call('{"port": "@Oslo"}')), result("1.8 m at @noon")
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string", "description": "Where"}}}
-FUNCTION = {"name": "tide", "description": 'Marée < 2 m & "潮"', "parameters": {**SCHEMA, "required": ["port"]}}
+FUNCTION = {
+    "name": "tide",
+    "description": 'Marée < 2 m & "潮"',
+    "parameters": {**SCHEMA, "required": ["port"]},
+}
 TOOL = {"type": "function", "function": FUNCTION}
 SECOND = "call_fedcba9876543210"
 
@@ -84,7 +88,11 @@ SHAPES = {
     "result in parts": [U, CALL, result(parts("1.8 m at @noon"))],
     "result as data": [U, CALL, result({"when": "@noon", "height": 1.8})],
     "result without call": [U, RESULT],
-    "no ids": [U, calling({"function": {"name": "tide", "arguments": {"port": "@Oslo"}}}), say("tool", "@noon")],
+    "no ids": [
+        U,
+        calling({"function": {"name": "tide", "arguments": {"port": "@Oslo"}}}),
+        say("tool", "@noon"),
+    ],
     "legacy function": [
         U,
         say("assistant", None, function_call={"name": "tide", "arguments": '{"port": "@Oslo"}'}),

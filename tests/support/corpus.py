@@ -1,4 +1,4 @@
-"""Real templates that other people wrote. They are not part of the project: CHATPLATE_CORPUS names their folder."""
+"""Real templates that other people wrote, so not part of the project: CHATPLATE_CORPUS names their folder."""
 
 import os
 from pathlib import Path

@@ -30,19 +30,20 @@ _KEYS = ["role", "content", "n", "v", "w", "absent", "_v", "__class__"]
 _LOOP = (
     "index index0 first last length revindex revindex0 previtem nextitem depth cycle(1,2) changed(x)".split()
 )
-_OPERATORS = "+ + + ~ ~ - * // % / == == != < >= in in and or".split() + ["not in"]
+_OPERATORS = [*"+ + + ~ ~ - * // % / == == != < >= in in and or".split(), "not in"]
 _FILTERS = """
     trim lower upper capitalize title string length list first last safe e abs int float tojson tojson|safe
     items|list dictsort join join('-') join(x) default('d') default(y) default('d',true) d replace('a','bb')
     tojson(indent=2) tojson(indent=b) tojson(separators=(',',':')) tojson(ensure_ascii=true,sort_keys=true)
-    reverse|list sort unique|list select|list reject('none')|list map('string')|list map(attribute='role')|list
-    selectattr('role','equalto','user')|list rejectattr('role','ne',x)|list selectattr('content','defined')|first
-    selectattr('content')|list map(attribute='n',default=1)|join batch(2)|list slice(2)|list indent(2) center(9)
-    trim('a') format(1) sum max round attr('v') groupby('role') truncate(5) wordcount
+    reverse|list sort unique|list select|list reject('none')|list map('string')|list
+    map(attribute='role')|list selectattr('role','equalto','user')|list rejectattr('role','ne',x)|list
+    selectattr('content','defined')|first selectattr('content')|list map(attribute='n',default=1)|join
+    batch(2)|list slice(2)|list indent(2) center(9) trim('a') format(1) sum max round attr('v')
+    groupby('role') truncate(5) wordcount
 """.split()
 _TESTS = """
-    defined undefined none string mapping iterable sequence number integer float boolean true false odd callable
-    eq(1) ne(x) in(c) gt(1) lower sameas(none) escaped
+    defined undefined none string mapping iterable sequence number integer float boolean true false odd
+    callable eq(1) ne(x) in(c) gt(1) lower sameas(none) escaped
 """.split()
 _METHODS = """
     strip() lstrip('a') rstrip() lower() upper() split() split(',') split('a',1) startswith('o') endswith(x)

@@ -65,7 +65,7 @@ def template_dialect(text: str, name: str) -> str:
         found = {tag.lastgroup for tag in re.finditer(_TAGS, text, re.X | re.S)}
         if {"go", "jinja"} <= found:
             raise SourceError(
-                f"{name}: this has both Jinja tags and Go template actions; choose with --from jinja or --from go"
+                f"{name}: this has both Jinja tags and Go actions; choose with --from jinja or --from go"
             )
         return "go" if "go" in found else "jinja"
     if "{%" in text:
@@ -73,7 +73,7 @@ def template_dialect(text: str, name: str) -> str:
     if marker := MARKER.search(text):
         if "{{" in text:
             raise SourceError(
-                f"{name}: this has both {marker[0]} and {{{{ }}}}; choose with --from thebloke or --from jinja"
+                f"{name}: this has both {marker[0]} and {{{{ }}}}; choose --from thebloke or --from jinja"
             )
         return "thebloke"
     if "{{" in text:

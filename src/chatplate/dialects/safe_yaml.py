@@ -66,5 +66,5 @@ def _check_size(text: str, name: str) -> None:
             problem = f"nested more than {MAX_DEPTH} levels deep"
         elif total > MAX_VALUES:
             problem = f"more than {MAX_VALUES:,} values, with aliases written out"
-        if problem:
+        if problem and event.start_mark:
             raise SourceError(f"{name}, line {event.start_mark.line + 1}: {problem}")

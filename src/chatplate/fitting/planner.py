@@ -128,7 +128,9 @@ class _Search:
         for rule in steps:
             edited = rule.edit(chat)
             before, after = _by_origin(chat), _by_origin(edited)
-            touched: list[int | None] = [index for index in before if index is not None and before[index] != after.get(index)]
+            touched: list[int | None] = [
+                index for index in before if index is not None and before[index] != after.get(index)
+            ]
             yield from (_change(rule, index) for index in touched or [None])
             chat = edited
 

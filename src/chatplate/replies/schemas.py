@@ -23,7 +23,7 @@ class Schema(NamedTuple):
 
     def kinds(self) -> set[str]:
         """The types that it allows. Empty if it does not say."""
-        kinds = set()
+        kinds: set[str] = set()
         for option in self._options():
             named = option.get("type")
             kinds.update(map(str, named if isinstance(named, list) else filter(None, [named])))

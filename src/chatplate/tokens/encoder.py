@@ -74,7 +74,8 @@ class Encoder:
         """Text and control tokens by turns. The first and the last are text, which may be empty."""
         if not forged:
             return self.controls.pattern.split(prompt)
-        parts, start = [], 0
+        parts: list[str] = []
+        start = 0
         for match in self.controls.pattern.finditer(prompt):
             if match.start() not in forged:
                 parts += prompt[start : match.start()], match[0]

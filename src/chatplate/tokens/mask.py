@@ -75,7 +75,8 @@ class Masker:
         events = sorted(
             [*(_Event(*span, "own") for span in own), *(_Event(*span, "other") for span in other)]
         )
-        pieces, place = [], 0
+        pieces: list[str] = []
+        place = 0
         for start, end, _ in events:
             pieces += prompt[place:start], "\0" * (end - max(start, place))
             place = max(place, end)
@@ -112,7 +113,7 @@ def _speaks_in_one_go(chat: Chat) -> bool:
 
 
 def _turns(events: list[_Event], in_one_go: bool, length: int) -> list[tuple[int, int, int]]:
-    """For each of the assistant's turns: where it starts, where its text stops, and where the next thing is."""
+    """For each assistant turn: where it starts, where its text stops, and where the next thing is."""
     turns: list[tuple[int, int, int]] = []
     start, said, asked = None, 0, False
     for event in events:

@@ -58,7 +58,7 @@ class Screen:
 
 
 def _beginning(opener: str, tokens: Iterable[str]) -> re.Pattern[str]:
-    """A token's first two characters, allowing for a template that changes case, drops spaces or joins texts."""
+    """A token's first two characters, even if the template changes case, drops spaces or joins texts."""
     seconds = {token[1:].lstrip()[:1] for token in tokens if token[0] == opener}
     return re.compile(rf"{re.escape(opener)}\s*+(?i:{any_of({*seconds, _EDGE})})")
 

@@ -36,7 +36,7 @@ def load_tokenizer(model: Model) -> Tokenizer:
 
 
 class TextTokenizer:
-    """A text's ids can depend on the tokens beside it, which may swallow its spaces or cost it a prefix space.
+    """A text's ids depend on the tokens beside it, which may swallow its spaces or cost it a prefix space.
 
     So it is encoded between stand-ins that act alike. Their text is secret, and their ids are dropped.
     """
@@ -46,7 +46,7 @@ class TextTokenizer:
         self._tokenizer = tokenizer
         self._controls = {token_id: token.content for token_id, token in controls.items()}
         self._control_ids = frozenset(controls)
-        self._stand_ins: set[int] = set()
+        self._stand_ins: set[int | None] = set()
         tokenizer.add_special_tokens([token for token in controls.values() if not token.special])
         tokenizer.encode_special_tokens = True
 

@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     opening: re.Pattern[str]  # of anyone else's turn
 
     def end(self, text: str, start: int, limit: int) -> int | None:
-        """The end of the turn's closing marker. Reasoning may have one too, so it is the last before the next turn."""
+        """The end of the last closing marker before the next turn, since reasoning may have one too."""
         ends = [match.end() for match in self.ending.finditer(text, start, self._opening(text, start, limit))]
         return ends[-1] if ends else None
 
@@ -64,7 +64,8 @@ def learn_frame(format: Format, model: Model, controls: ControlTokens) -> Frame:
 
     marker = re.compile(f"{any_of(controls.texts)}|{MARKER.pattern}")
     stops = {stop for stop in (*format.stop, *model.end_tokens) if marker.fullmatch(stop)}
-    endings, openings = set(), set()
+    endings: set[str] = set()
+    openings = set()
     for last, between in ((answer, to_user), (call, to_tool)):
         closing = _closing(last, between, marker, stops)
         endings.update(marker.findall(closing)[-1:], stops.intersection(marker.findall(last)))

@@ -66,7 +66,7 @@ def _flattened(step: dict[str, Any]) -> list[dict[str, Any]]:
     if step["type"] != "Sequence":
         return [step]
     return [
-        inner for part in step.get("normalizers", step.get("pretokenizers")) for inner in _flattened(part)
+        inner for part in step.get("normalizers", step.get("pretokenizers", ())) for inner in _flattened(part)
     ]
 
 

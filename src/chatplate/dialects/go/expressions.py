@@ -1,4 +1,4 @@
-"""Lowers Go's pipelines. Where shapes show that Go and Python agree, the engine's own operators do the work."""
+"""Lowers Go's pipelines. Where shapes show that Go and Python agree, the engine's operators do the work."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from jinja2 import nodes
 
 from chatplate.dialects.go import functions
 from chatplate.dialects.go.functions import Function
-from chatplate.dialects.go.printing import output
+from chatplate.dialects.go.printing import output, sprintf
 from chatplate.dialects.go.syntax import Identifier, Literal, Operand, Pipeline
 from chatplate.dialects.go.values import Shape, SliceOf, Struct
 
@@ -134,7 +134,7 @@ class Expressions:
                 return Value(nodes.Sub(_count(node.node), node.args[0]), int)
             if call is functions.cut:
                 return Value(self.apply(functions.slice_length, node.node, *node.args), int)
-            if call is functions.sprintf and node.args[1:] == [nodes.Const("")]:
+            if call is sprintf and node.args[1:] == [nodes.Const("")]:
                 return Value(self.apply(functions.padded_length, node.node, node.args[0]), int)
         return Value(_count(node), int) if isinstance(value.shape, SliceOf) else None
 

@@ -1,7 +1,7 @@
 """Lowers Go's statements to a Jinja tree.
 
-Each Go variable gets a name of its own, so Go's scopes need nothing of Jinja's. One that is assigned to again lives in a
-namespace, which outlasts a loop's body.
+Each Go variable gets a name of its own, so Go's scopes need nothing of Jinja's. One that is assigned to again
+lives in a namespace, which outlasts a loop's body.
 """
 
 from collections import ChainMap

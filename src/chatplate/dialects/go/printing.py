@@ -181,7 +181,7 @@ def _number(number: Any, verb: str, precision: int | None) -> str:
         return chr(number) if 0 <= number < 0xD800 or 0xE000 <= number < 0x110000 else "\ufffd"
     if verb == "U":
         return f"U+{number:04X}"
-    return "-" * (number < 0) + f"{abs(number):{verb.replace('v', 'd')}}".zfill(precision or 0)
+    return ("-" if number < 0 else "") + f"{abs(number):{verb.replace('v', 'd')}}".zfill(precision or 0)
 
 
 def to_json(value: Any, escape_html: bool = True) -> str:

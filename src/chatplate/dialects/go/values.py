@@ -1,8 +1,8 @@
 """Go's values in Python.
 
-Strings, ints, floats (float64), bools, lists (slices), dicts (maps) and None (nil) stand for themselves. A string's
-stray bytes are surrogate escapes. A struct is a plain dict, which the engine reads fastest, with its `Struct` under
-the key KIND.
+Strings, ints, floats (float64), bools, lists (slices), dicts (maps) and None (nil) stand for themselves.
+A string's stray bytes are surrogate escapes. A struct is a plain dict, which the engine reads fastest, with
+its `Struct` under the key KIND.
 """
 
 import re

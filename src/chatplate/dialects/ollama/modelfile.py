@@ -10,7 +10,7 @@ from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.recognition import is_modelfile
 from chatplate.errors import SourceError
 
-_COMMANDS = "from template system message parameter license adapter draft renderer parser requires".split()  # noqa: SIM905
+_COMMANDS = "from template system message parameter license adapter draft renderer parser requires".split()
 _ROLES = ("system", "user", "assistant")
 _GAP = re.compile(r"(?:[ \t\r\n]++|#[^\r\n]*+)*+")
 _WORD = re.compile(r"(\w*+)([ \t]?)", re.A)

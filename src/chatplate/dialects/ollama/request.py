@@ -73,8 +73,15 @@ CALLED = Struct("template.templateToolCallFunction", {"Index": int, "Name": str,
 CALL = Struct("template.templateToolCall", {"ID": str, "Function": CALLED})
 MESSAGE = Struct(
     "*template.templateMessage",
-    {"Role": str, "Content": str, "Thinking": str, "Images": _ANYTHING, "ToolCalls": SliceOf(CALL)}
-    | {"ToolName": str, "ToolCallID": str},
+    {
+        "Role": str,
+        "Content": str,
+        "Thinking": str,
+        "Images": _ANYTHING,
+        "ToolCalls": SliceOf(CALL),
+        "ToolName": str,
+        "ToolCallID": str,
+    },
 )
 _BLANK = MESSAGE("", "", "", NIL_SLICE, NIL_SLICE, "", "")
 _NO_TOOLS, _NO_PROPERTIES = _Tools(), Map()
@@ -82,7 +89,7 @@ _NO_TOOLS.nil = _NO_PROPERTIES.nil = True
 
 
 def go_messages(messages: list[Message]) -> tuple[str, list[dict[Any, Any]]]:
-    """`.System` and `.Messages`. Of neighbours with one role, only the text is merged: the rest is the first's."""
+    """`.System` and `.Messages`. Of neighbours with one role, the later ones keep only their text."""
     system: list[str] = []
     merged: list[dict[Any, Any]] = []
     runs: dict[int, list[str]] = {}

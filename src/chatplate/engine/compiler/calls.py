@@ -55,7 +55,7 @@ def arguments(unit: Unit, node: Application, extra: Mapping[str, str] | None = N
 
 
 def keyword_values(unit: Unit, node: Application) -> dict[str, Value]:
-    values = {keyword.key: unit.value(keyword.value) for keyword in node.kwargs}  # type: ignore[attr-defined]
+    values = {str(keyword.key): unit.value(keyword.value) for keyword in node.kwargs}
     if len(values) < len(node.kwargs):
         raise TemplateSyntaxError("a keyword argument is repeated", line=node.lineno)
     return values
@@ -87,7 +87,7 @@ def filtered(unit: Unit, node: nodes.Filter, block: Value | None = None) -> Valu
 def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
     if node.name == "tojson":
         return _json(unit, node, value)
-    if node.name == "map" and not node.args and [keyword.key for keyword in node.kwargs] == ["attribute"]:  # type: ignore[attr-defined]
+    if node.name == "map" and not node.args and [keyword.key for keyword in node.kwargs] == ["attribute"]:
         return Value(f"map_attribute({value.code}, {keyword_values(unit, node)['attribute'].code})")
     if node.kwargs:
         return None
@@ -118,7 +118,7 @@ def _text_method(first: str, name: str, method: str, otherwise: str, value: Valu
 
 
 def _default(unit: Unit, value: Value, options: list[Value]) -> Value:
-    fallback, if_false = (*options, *(unit.constant(""), unit.constant(False))[len(options) :])
+    fallback, if_false = options + [unit.constant(""), unit.constant(False)][len(options) :]
     if not (fallback.is_name and if_false.is_constant):
         return Value(f"default({value.code}, {fallback.code}, {if_false.code})")
     if if_false.constant:
@@ -161,9 +161,9 @@ def call(unit: Unit, node: nodes.Call, extra: Mapping[str, str] | None = None) -
             given += f"{unit.named((id(macro), key))}={value.code}, "
         return Value(f"{unit.value(target).code}({given})", str)
     variable = unit.variable(target.node) if isinstance(target, nodes.Getattr) else None
-    if isinstance(target, nodes.Getattr) and is_positional(node) and not (extra or unit.escaping):
-        if not (variable and variable.counter):
-            return _method(unit, target, node.args)
+    is_usual = is_positional(node) and not (extra or unit.escaping or (variable and variable.counter))
+    if isinstance(target, nodes.Getattr) and is_usual:
+        return _method(unit, target, node.args)
     return Value(f"call({unit.escaping}, {unit.value(target).code}, {arguments(unit, node, extra)})")
 
 

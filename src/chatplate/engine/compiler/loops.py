@@ -14,7 +14,7 @@ _TURN_STEPS = 2
 
 def loop(unit: Unit, node: nodes.For) -> Lines:
     used = unit.survey.loops[id(node)].attributes
-    # Looking ahead in a filtered loop runs its test early, which only Jinja's own object does at the same time.
+    # Looking ahead in a filtered loop runs its test early, which only Jinja's own object times alike.
     countable = COUNTED_ATTRIBUTES if node.test else COUNTED_ATTRIBUTES | LOOKAHEAD_ATTRIBUTES
     if node.recursive:
         return _recursive(unit, node)

@@ -50,7 +50,8 @@ def _function(unit: Unit, node: nodes.Macro | nodes.CallBlock, name: str, plain:
     parameters = {
         key: Variable(unit.named((id(node), key))) for key in (*declared, *unit.survey.extras(node))
     }
-    absent = {key: unit.undefined(hint=f"parameter {key!r} of {name} was not provided") for key in declared}
+    title = getattr(node, "name", "caller")
+    absent = {key: unit.undefined(hint=f"parameter {key!r} of {title} was not provided") for key in declared}
     lines = [
         f"if {parameters[key].code} is missing: {parameters[key].code} = {absent[key]}"
         for key in ([] if plain else declared)

@@ -25,7 +25,7 @@ class Scope:
     def find(self, name: str) -> Variable | None:
         """None for a name that comes from the context."""
         own = self.locals.get(name) or self.parameters.get(name)
-        return own or (self.parent and self.parent.find(name))
+        return own or (self.parent.find(name) if self.parent else None)
 
     def top(self) -> "Scope":
         """The template's own scope, whose parent is only the context."""

@@ -15,7 +15,7 @@ from chatplate.errors import SandboxError, TemplateError, TemplateSyntaxError
 
 
 def _if(unit: Unit, node: nodes.If) -> Lines:
-    lines = []
+    lines: Lines = []
     before, outcomes = unit.facts, []
     with unit.setting(in_branch=True):
         for branch in (node, *node.elif_):

@@ -48,7 +48,7 @@ class Survey:
         self.plain_macros = {macro.name: macro for macro in self._macros if self._is_plain(macro)}
 
     def _is_plain(self, macro: nodes.Macro) -> bool:
-        """Whether a Python function can stand for it: its name means nothing else, and is only ever called."""
+        """Whether a Python function can stand for it: its name means nothing else, and is only called."""
         calls = self._calls.get(macro.name, [])
         parameters = [parameter.name for parameter in macro.args]
         return (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import nodes
 
-from chatplate.engine.compiler.unit import Unit, charge, joined
+from chatplate.engine.compiler.unit import Unit, joined
 from chatplate.engine.compiler.values import Value
 
 # An f-string is measured only once it is built, so this bounds how far past the limit on a value it can go.

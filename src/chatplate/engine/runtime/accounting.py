@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 MAPPINGS = (dict, MappingProxyType)
 CONTAINERS = (list, tuple, dict, set)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type[Collection[Any]], ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _SEQUENCES = (list, tuple, set, range, *_VIEWS)
 
 _PUNCTUATION = 8  # characters that a value takes beside its own text
@@ -61,7 +61,7 @@ def counted(items: Any, steps: int) -> Any:
 
 
 def _each_counted(holder: tuple[Iterator[T]], steps: int) -> Iterator[T]:
-    # Python frees a long chain of bare generators by recursion, and crashes. Tuples between them prevent that.
+    # Python frees a long chain of bare generators by recursion, and crashes. Tuples between them stop that.
     for item in holder[0]:
         spend(steps)
         yield item

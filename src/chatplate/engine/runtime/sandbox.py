@@ -1,4 +1,4 @@
-"""Jinja2's sandbox, with a meter on every lookup, call, filter and test. All without a fast path runs here."""
+"""Jinja2's sandbox, with a meter on every lookup, call, filter and test. What has no fast path runs here."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -63,7 +63,8 @@ class _Format:
         if self._takes_mapping:
             if kwargs or len(args) != 1:
                 raise TypeError("format_map() takes exactly one argument")
-            args, kwargs = (), args[0]
+            kwargs = args[0]
+            args = ()
         spend(len(form) // 4 + 16 * (form.count("{") + form.count("}")))
         if isinstance(form, Markup):
             return Markup(_MarkupFormatter(SANDBOX, escape=form.escape).vformat(form, args, kwargs))
