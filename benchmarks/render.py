@@ -50,7 +50,7 @@ def runners(source: str, request: dict[str, Any]) -> dict[str, Runner]:
     )
     context = {**TOKENS, **request, "documents": None, "add_generation_prompt": True}
     return {
-        "chatplate": partial(chatplate.Template(source, special_tokens=TOKENS).render, **request),
+        "chatplate": partial(chatplate.Template(source, special_tokens=TOKENS).render, *request.values()),
         "minijinja": partial(rust.render_template, "chat", **context),
         "Jinja2": partial(_compile_jinja_template(source).render, context),
         "transformers": partial(

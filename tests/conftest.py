@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import models, servers
+from tests.support import localai, models, servers
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", TRANSFORMERS_NO_ADVISORY_WARNINGS="1"
@@ -39,3 +39,9 @@ def smollm2_folder():
 @pytest.fixture(scope="session")
 def smollm2_gguf(smollm2_folder, tmp_path_factory):
     return models.gguf_from_folder(smollm2_folder, tmp_path_factory.mktemp("smollm2") / "smollm2.gguf")
+
+
+@pytest.fixture(scope="session")
+def go(tmp_path_factory):
+    with localai.go(tmp_path_factory.mktemp("go")) as runner:
+        yield runner

@@ -1,7 +1,7 @@
 """The object that users hold."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -51,6 +51,8 @@ class Template:
     declared_stop: tuple[str, ...]
     origin: Origin
     _default: Variant
+    # For a chat of plain words, in an order that has been seen before: its context, and what runs on that.
+    _shortcut: tuple[Callable[..., dict[str, Any] | None], Callable[[dict[str, Any]], str]]
 
     def __init__(
         self,
@@ -67,14 +69,18 @@ class Template:
         model = model or Model()
         model = replace(model, special_tokens={**model.special_tokens, **_tokens(special_tokens)})
         script = _script(source, name)
-        vars(self).update(
-            model=model,
-            script=script,
-            tool_script=None if tool_use is None else _script(tool_use, f"{name} (tool_use)"),
-            declared_stop=_stop_strings(stop),
-            origin=origin or Origin(),
-            _default=Variant(script, model),
-        )
+        default = Variant(script, model)
+        fields = {
+            "model": model,
+            "script": script,
+            "tool_script": None if tool_use is None else _script(tool_use, f"{name} (tool_use)"),
+            "declared_stop": _stop_strings(stop),
+            "origin": origin or Origin(),
+            "_default": default,
+            "_shortcut": (default.fitter.memo.context, default.renderer.program.run),
+        }
+        for field, value in fields.items():
+            object.__setattr__(self, field, value)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"a Template is immutable, so {name!r} cannot change: make a new one")
@@ -138,9 +144,9 @@ class Template:
     ) -> str:
         """The prompt. With `fit=False` it is transformers', byte for byte."""
         if tools is documents is variables is None and not continue_final_message and type(messages) is list:
-            default = self._default
-            if context := default.fitter.memo.context(messages, add_generation_prompt):
-                return default.renderer.program.run(context)
+            known_context, run = self._shortcut
+            if context := known_context(messages, add_generation_prompt):
+                return run(context)
         variant, chat = self._prepared(
             messages, tools, documents, variables, add_generation_prompt, continue_final_message, fit
         )

@@ -32,6 +32,7 @@ _LOOP = (
 )
 _OPERATORS = [*"+ + + ~ ~ - * // % / == == != < >= in in and or".split(), "not in"]
 _FILTERS = """
+    selectattr('role','eq','user')|rejectattr('content','undefined')|list rejectattr('n','ne',2.5)|list
     trim lower upper capitalize title string length list first last safe e abs int float tojson tojson|safe
     items|list dictsort join join('-') join(x) default('d') default(y) default('d',true) d replace('a','bb')
     tojson(indent=2) tojson(indent=b) tojson(separators=(',',':')) tojson(ensure_ascii=true,sort_keys=true)

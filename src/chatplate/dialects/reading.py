@@ -22,6 +22,7 @@ class Reading:
     context_length: int | None = None
     name: str | None = None  # what the config calls the model
     preamble: Preamble = field(default_factory=Preamble)  # for whichever template wins; `script` has it
+    prompts: Mapping[str, Script] = field(default_factory=dict)  # for "completion" and "edit" requests
 
 
 @dataclass(frozen=True)

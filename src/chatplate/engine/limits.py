@@ -91,7 +91,9 @@ def meter() -> Meter:
 
 def allocate(characters: int, whole: int = 0) -> Literal[True]:
     """Accounts for a value of this size, or for this much added to a value whose size becomes `whole`."""
-    budget = meter()
+    budget = active.render
+    if type(budget) is not Meter:
+        budget = meter()
     budget.characters -= characters
     size = whole or characters
     if budget.characters < 0 or size > budget.largest_value:
@@ -101,7 +103,9 @@ def allocate(characters: int, whole: int = 0) -> Literal[True]:
 
 def spend(steps: int) -> Literal[True]:
     """Accounts for work."""
-    budget = meter()
+    budget = active.render
+    if type(budget) is not Meter:
+        budget = meter()
     budget.steps -= steps
     if budget.steps < 0:
         budget.settle()

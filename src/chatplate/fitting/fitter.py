@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from chatplate.errors import MessageError
 from chatplate.fitting.marking import twin_of
-from chatplate.fitting.memo import ENTRY_SIZE, Memo, Node, fingerprint
+from chatplate.fitting.memo import ENTRY_SIZE, Memo, Node, fingerprint, stable_fingerprint
 from chatplate.fitting.planner import Change, Plan, apply, plan_for
 from chatplate.fitting.shapes import Shapes
 from chatplate.fitting.verdict import Fault
-from chatplate.rendering import Chat, Renderer, chat_of, listed
+from chatplate.rendering import Chat, Renderer, chat_of, is_plain, listed
 
 UNKNOWN_VARIABLE = "unknown-variable"
 _GIVEN_ANYWAY = frozenset({"messages", "tools", "documents", "add_generation_prompt", "raise_exception"})
@@ -57,31 +57,33 @@ class Fitter:
         turns, node = memo.walk(messages if type(messages) is list else listed(messages, "messages"))
         settings = (tools, documents, variables, add_generation_prompt, continue_final_message)
         # Only plain, valid settings are ever stored, so finding them proves that these are.
-        if known := node.get(memo.settings.get(fingerprint(settings))):
+        if known := node.get(memo.settings.get(mark := fingerprint(settings))):
             plan, opens = known
             chat = Chat(turns, tools, documents, variables, opens, continue_final_message)
         else:
             chat = chat_of(turns, *settings)
-            plan = self._plan(chat, node, add_generation_prompt)
+            plan, key = self._plan(chat, node, add_generation_prompt)
+            if mark and type(continue_final_message) in (bool, str) and is_plain(settings):
+                memo.store(memo.settings, mark, key, len(mark))
         if plan.fault:
             return self._despite(plan.fault, plan, chat)
         return Fitted(apply(plan.steps, chat) if plan.steps else chat, plan.changes)
 
-    def _plan(self, chat: Chat, node: Node, opens: bool | None) -> Plan:
+    def _plan(self, chat: Chat, node: Node, opens: bool | None) -> tuple[Plan, object]:
+        """The plan, and the key that stands for these settings."""
         memo = self.memo
         opens = opens if opens is None else bool(opens)
         settings = (chat.tools, chat.documents, chat.variables, opens, chat.continue_final_message)
-        mark = fingerprint(settings)
-        key = memo.settings.get(mark) or memo.store(memo.settings, mark, object(), len(mark or b""))
+        mark = stable_fingerprint(settings)
+        key = memo.settings.get(mark) or memo.store(memo.settings, mark, object(), len(mark))
         if known := node.get(key):
-            plan: Plan = known[0]
-            return plan
+            return known[0], key
         plan = plan_for(chat, self.shapes)
         plan = plan._replace(changes=(*plan.changes, *self._unknown_variables(chat)))
         memo.store(node, key, (plan, chat.add_generation_prompt), ENTRY_SIZE * (1 + len(plan.changes)))
         if plan == Plan() and settings == (None, None, None, opens, False):
             memo.store_context(node, opens, self.renderer.context(chat))
-        return plan
+        return plan, key
 
     def _unknown_variables(self, chat: Chat) -> Iterator[Change]:
         read = self.renderer.program.variables

@@ -26,11 +26,17 @@ def fingerprint(value: Any) -> bytes | None:
         return None
 
 
+def stable_fingerprint(plain: Any) -> bytes:
+    """Slower than `fingerprint`, but it does not vary with what else refers to the value's parts."""
+    return marshal.dumps(plain, 2)
+
+
 class Memo:
     """It needs no lock: an entry that is lost in a race is only worked out again."""
 
     def __init__(self, cuts: Cuts) -> None:
         self.cuts = cuts
+        self._sign = cuts.sign if cuts.tags else None
         self.root: Node = {}
         self.settings: dict[bytes | None, object] = {}
         self._size = 0
@@ -46,7 +52,7 @@ class Memo:
 
     def context(self, messages: list[Any], opens: bool | None) -> dict[str, Any] | None:
         """The template's context, if these are just roles and words, in an order known to render whole."""
-        node, sign = self.root, self.cuts.sign
+        node, sign = self.root, self._sign
         try:
             for message in messages:
                 if type(message) is not dict or len(message) != 2:
@@ -54,11 +60,9 @@ class Memo:
                 role, text = message["role"], message["content"]
                 if type(role) is not str or type(text) is not str or not text:
                     return None
-                if sign in text and self.cuts.find(text):
+                if sign is not None and sign in text and self.cuts.find(text):
                     return None
                 node = node[role]
-            if _CONTEXTS not in node:
-                return None
             context: dict[str, Any] = node[_CONTEXTS][opens].copy()
         except (KeyError, TypeError):
             return None
@@ -106,7 +110,7 @@ class Memo:
             if shape is None:
                 marker = Marker(self.cuts, ids)
                 twin = marker.message(message, index)
-                shape = marshal.dumps((twin, [mark.optional for mark in marker.marks]), 2)
+                shape = stable_fingerprint((twin, [mark.optional for mark in marker.marks]))
         child = node.get(shape)
         return message, self.store(node, shape, {}, ENTRY_SIZE + len(shape)) if child is None else child
 

@@ -98,7 +98,7 @@ class _RemoteFile:
         with self._client.stream(
             "GET", self._url, headers=headers, follow_redirects=True, timeout=SILENCE_SECONDS
         ) as response:
-            if response.status_code == httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+            if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
                 self._complete = True
                 return
             size = self._check(response, start)

@@ -25,7 +25,7 @@ _VERB = re.compile(r"%([-+# 0]*+)(\*|[0-9]{1,7})?(?:\.(\*|[0-9]{0,7}))?(.?)", re
 MAX_WIDTH = 1_000_000  # Go's own
 _UNSAFE_IN_JSON = re.compile("[<>&\u2028\u2029\ud800-\udfff]")
 _QUOTED = dict(zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True))
-_VERBS = {str: "sqxXv", int: "dboxXcUv", float: "eEfFgGv", bool: "tv"}
+_VERBS = {str: "sqxXv", int: "dboxXcqUv", float: "eEfFgGv", bool: "tv"}
 
 
 def joined(pieces: Iterable[str], separator: str = "") -> str:
@@ -177,8 +177,10 @@ def _number(number: Any, verb: str, precision: int | None) -> str:
         if precision is None and verb in "vgG":
             return _shortest(number).upper() if verb == "G" else _shortest(number)
         return f"{number:.{6 if precision is None else precision}{verb.replace('v', 'g')}}"
-    if verb == "c":
-        return chr(number) if 0 <= number < 0xD800 or 0xE000 <= number < 0x110000 else "\ufffd"
+    if verb in "cq":
+        character = chr(number) if 0 <= number < 0xD800 or 0xE000 <= number < 0x110000 else "\ufffd"
+        quoted = {"'": "\\'", '"': '"'}.get(character) or _quoted_character(character)
+        return character if verb == "c" else f"'{quoted}'"
     if verb == "U":
         return f"U+{number:04X}"
     return ("-" if number < 0 else "") + f"{abs(number):{verb.replace('v', 'd')}}".zfill(precision or 0)

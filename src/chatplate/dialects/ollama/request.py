@@ -5,7 +5,7 @@ from typing import Any
 
 from chatplate.dialects.go.printing import show, to_json
 from chatplate.dialects.go.values import KIND, NIL_SLICE, Map, Slice, SliceOf, Struct, decoded, struct_of
-from chatplate.dialects.messages import calls_of, member, text_of
+from chatplate.dialects.typed import calls_of, member, text_of
 from chatplate.errors import TemplateError
 from chatplate.rendering import Message
 

@@ -18,6 +18,9 @@ Application = nodes.Filter | nodes.Test | nodes.Call
 _SHORT = 32
 _TEXT_FILTERS = {"trim": "strip", "lower": "lower", "upper": "upper", "capitalize": "capitalize"}
 _STRIPS = ("strip", "lstrip", "rstrip")
+_BARE_METHODS = (*_STRIPS, "lower", "upper", "title", "capitalize")
+_SELECTIONS = ("selectattr", "rejectattr")
+_SEARCHES = ("startswith", "endswith", "split")
 _DICT_VIEWS = ("items", "keys", "values")
 _EQUALITIES = {"==": "==", "eq": "==", "equalto": "==", "!=": "!=", "ne": "!="}
 
@@ -74,7 +77,9 @@ def filtered(unit: Unit, node: nodes.Filter, block: Value | None = None) -> Valu
     """`block` is the operand of the first filter in `{% filter %}` or `{% set %}`."""
     inner = node.node
     value = filtered(unit, inner, block) if block and isinstance(inner, nodes.Filter) else block
-    value = value or unit.value(inner)  # type: ignore[arg-type]
+    if value is None:
+        assert inner is not None
+        value = _consumed(unit, inner) if node.name == "list" else unit.value(inner)
     unit.steps += 3
     if node.name in unit.filters:
         return Value(f"{unit.refer(unit.filters[node.name])}({value.code}, {arguments(unit, node)})")
@@ -82,6 +87,20 @@ def filtered(unit: Unit, node: nodes.Filter, block: Value | None = None) -> Valu
     quick = None if unit.escaping or node.dyn_args or node.dyn_kwargs else _quick_filter(unit, node, value)
     name = unit.constant(node.name).code
     return quick or Value(f"apply_filter({name}, {unit.escaping}, {value.code}, {arguments(unit, node)})")
+
+
+def _consumed(unit: Unit, node: nodes.Expr) -> Value:
+    """An operand that goes straight into a filter that reads all of it, so it has no need to be lazy."""
+    if not (isinstance(node, nodes.Filter) and node.name in _SELECTIONS and node.node) or unit.escaping:
+        return unit.value(node)
+    constants = [argument.value for argument in node.args if isinstance(argument, nodes.Const)]
+    is_fixed = is_positional(node) and len(constants) == len(node.args) > 1
+    if not (is_fixed and (select := shortcuts.eager_selection(node.name, *constants))):
+        return unit.value(node)
+    first, name = unit.bind(_consumed(unit, node.node))
+    unit.steps += 8
+    paid = f"type({first}) is not list or {charge(f'8 * len({name})', 'spend')}"
+    return Value(f"(({paid}) and {unit.refer(select)}({name}))")
 
 
 def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
@@ -92,7 +111,7 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
     if node.kwargs:
         return None
     if shortcut := shortcuts.FILTERS.get((node.name, len(node.args))):
-        kind = {"list": list, "join": str}.get(node.name)
+        kind = str if node.name == "join" else None
         return Value(f"{unit.refer(shortcut)}({value.code}, {arguments(unit, node)})", kind)
     if node.name in ("default", "d") and len(node.args) <= 2:
         return _default(unit, value, [unit.value(argument) for argument in node.args])
@@ -105,6 +124,14 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
         return (
             value if value.kind is str else Value(f"({name} if isinstance({first}, str) else text({name}))")
         )
+    if node.name == "list":
+        test = f"type({first}) is list and {charge(f'len({name})', 'allocate')}"
+        return Value(f"({name}.copy() if {test} else listed({name}))", list)
+    if node.name == "safe":
+        otherwise = f"apply_filter({unit.constant(node.name).code}, False, {name})"
+        test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
+        unit.steps += 16
+        return Value(f"(Markup({name}) if {test} else {otherwise})")
     if node.name in _TEXT_FILTERS:
         otherwise = f"apply_filter({unit.constant(node.name).code}, False, {name})"
         return _text_method(first, name, f"{_TEXT_FILTERS[node.name]}()", otherwise, value)
@@ -135,7 +162,10 @@ def _json(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
         pairs = ", ".join(f"{unit.constant(key).code}: {option.code}" for key, option in options.items())
         return Value(f"to_json({value.code}, **{{{pairs}}})", str)
     writer = json_writer(**{key: option.constant for key, option in options.items()})
-    return Value(f"{unit.refer(writer)}({value.code})", str)
+    unit.steps += 24
+    name = unit.temporary()
+    paid = f"(allowance := allowance - len({name} := {unit.refer(writer)}({value.code}))) > 0"
+    return Value(f"(({paid} or allocate(len({name}))) and {name})", str)
 
 
 def _test(unit: Unit, node: nodes.Test) -> Value:
@@ -177,15 +207,35 @@ def _method(unit: Unit, target: nodes.Getattr, given: list[nodes.Expr]) -> Value
     owner = unit.value(target.node)
     short = len(given) <= 1 and all(map(_is_short_text, given))
     values = joined([unit.value(argument) for argument in given])
-    if short and target.attr in (_STRIPS if given else (*_STRIPS, "lower", "upper")):
+    if short and target.attr in (_STRIPS if given else _BARE_METHODS):
         first, name = unit.bind(owner)
-        known = _own_word(target.attr, (*_STRIPS, "lower", "upper"))
+        known = _own_word(target.attr, _BARE_METHODS)
         return _text_method(
             first, name, f"{known}({values})", f"call_method({method}, {name}, {values})", owner
         )
+    if len(given) == 2 and target.attr == "replace" and _never_grows(*given):
+        first, name = unit.bind(owner)
+        otherwise = f"call_method({method}, {name}, {values})"
+        return _text_method(first, name, f"replace({values})", otherwise, owner)
+    if len(given) == 1 and short and target.attr in _SEARCHES:
+        return _search(unit, owner, target.attr, values)
     if shortcut := shortcuts.METHODS.get((target.attr, len(given))):
         return Value(f"{unit.refer(shortcut)}({owner.code}, {values})")
     return Value(f"call_method({method}, {owner.code}, {values})")
+
+
+def _never_grows(old: nodes.Expr, new: nodes.Expr) -> bool:
+    return _is_short_text(old) and _is_short_text(new) and len(new.as_const()) <= len(old.as_const())
+
+
+def _search(unit: Unit, owner: Value, method: str, argument: str) -> Value:
+    first, name = unit.bind(owner)
+    unit.steps += 6
+    # Splitting is inline only within the allowance, which must cover a piece for every character.
+    cheap = f" and (allowance := allowance - 16 * len({name})) > 0" if method == "split" else ""
+    otherwise = f"{unit.refer(shortcuts.METHODS[method, 1])}({name}, {argument})"
+    inline = f"{name}.{_own_word(method, _SEARCHES)}({argument})"
+    return Value(f"({inline} if type({first}) is str{cheap} else {otherwise})")
 
 
 def _own_word(word: str, words: tuple[str, ...]) -> str:

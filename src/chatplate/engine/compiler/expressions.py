@@ -21,11 +21,7 @@ def truth(unit: Unit, node: nodes.Node) -> str:
     """Code for an expression of which only the truth matters."""
     if isinstance(node, nodes.And | nodes.Or):
         return _chain(node, lambda operand: truth(unit, operand))
-    if isinstance(node, nodes.Getattr):
-        return lookups.attribute(unit, node, for_truth=True).code
-    if isinstance(node, nodes.Getitem):
-        return lookups.item(unit, node, for_truth=True).code
-    return unit.value(node).code
+    return lookups.value_or_none(unit, node).code
 
 
 def _chain(node: nodes.And | nodes.Or, write: Callable[[nodes.Expr], str]) -> str:
@@ -113,7 +109,7 @@ def _comparison(unit: Unit, node: nodes.Compare) -> Value:
     if not others and first.op in ("in", "notin"):
         found = membership(unit, unit.value(node.expr), first.expr)
         return Value(found if first.op == "in" else f"(not {found})", bool)
-    left = unit.value(node.expr)
+    left = _compared(unit, node)
     links = []
     for place, operand in enumerate(node.ops, start=1):
         right = unit.value(operand.expr)
@@ -121,6 +117,15 @@ def _comparison(unit: Unit, node: nodes.Compare) -> Value:
         links.append(relation(unit, left, operators[operand.op], right._replace(code=code)))
         left = right._replace(code=name)
     return Value(f"({' and '.join(links)})" if others else links[0], bool)
+
+
+def _compared(unit: Unit, node: nodes.Compare) -> Value:
+    """The left operand. Beside a string, None serves for a missing key, and is quicker than Undefined."""
+    first, *others = node.ops
+    is_text = isinstance(first.expr, nodes.Const) and type(first.expr.value) is str
+    if is_text and not others and first.op in ("eq", "ne"):
+        return lookups.value_or_none(unit, node.expr)
+    return unit.value(node.expr)
 
 
 def relation(unit: Unit, left: Value, symbol: str, right: Value) -> str:

@@ -12,21 +12,28 @@ LOOKAHEAD_ATTRIBUTES = frozenset({"last", "length", "revindex", "revindex0", "pr
 _COMMONEST_KEYS = frozenset({"role", "content"})
 
 
-def attribute(unit: Unit, node: nodes.Getattr, for_truth: bool = False) -> Value:
+def value_or_none(unit: Unit, node: nodes.Node) -> Value:
+    """An expression's value, which may be None where it would be Undefined."""
+    if isinstance(node, nodes.Getattr):
+        return attribute(unit, node, or_none=True)
+    return item(unit, node, or_none=True) if isinstance(node, nodes.Getitem) else unit.value(node)
+
+
+def attribute(unit: Unit, node: nodes.Getattr, or_none: bool = False) -> Value:
     variable = unit.variable(node.node)
     if variable and variable.counter:
         return _loop_attribute(unit, variable.counter, node.attr)
     if hasattr({}, node.attr) and not _is_namespace(unit, node.node):
         unit.steps += 8
         return Value(f"get_attribute({unit.value(node.node).code}, {unit.constant(node.attr).code})")
-    return _field(unit, node.node, node.attr, "get_attribute", for_truth)
+    return _field(unit, node.node, node.attr, "get_attribute", or_none)
 
 
-def item(unit: Unit, node: nodes.Getitem, for_truth: bool = False) -> Value:
+def item(unit: Unit, node: nodes.Getitem, or_none: bool = False) -> Value:
     if isinstance(node.arg, nodes.Slice):
         return _slice(unit, node.node, node.arg)
     if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str and not hasattr({}, node.arg.value):
-        return _field(unit, node.node, node.arg.value, "get_item", for_truth)
+        return _field(unit, node.node, node.arg.value, "get_item", or_none)
     owner, key = unit.value(node.node), unit.value(node.arg)
     if key.kind is int and key.constant in (0, -1):
         first, name = unit.bind(owner)
@@ -60,7 +67,7 @@ def _is_namespace(unit: Unit, node: nodes.Node) -> bool:
     )
 
 
-def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, for_truth: bool) -> Value:
+def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, or_none: bool) -> Value:
     unit.steps += 2 + len(key) // 32
     literal = unit.constant(key).code
     if _is_namespace(unit, node) and is_field_name(key):
@@ -75,8 +82,12 @@ def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, for_truth: bo
     if variable and variable.row and key.lower() in _COMMONEST_KEYS:
         found = variable.row.keys.setdefault(key, unit.named((variable, key)))
     else:
-        found = f"{name}.get({literal})" if for_truth else dict_lookup(unit, name, key)
-    return Value(f"({found} if {test} else {otherwise}({name}, {literal}))")
+        found = f"{name}.get({literal})" if or_none else dict_lookup(unit, name, key)
+    other = f"{otherwise}({name}, {literal})"
+    if variable and variable.row and key.lower() not in _COMMONEST_KEYS and not hasattr("", key):
+        # A loop over a message's parts often meets a string, and then runs for each of its characters.
+        other = f"{None if or_none else unit.undefined(key, obj='')} if type({name}) is str else {other}"
+    return Value(f"({found} if {test} else {other})")
 
 
 def _slice(unit: Unit, node: nodes.Node, bounds: nodes.Slice) -> Value:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Sized
 from types import MappingProxyType, MethodType
 from typing import Any, TypeVar
 
+from jinja2 import Undefined
+
 from chatplate.engine.limits import MAX_DATA_DEPTH, allocate, check_bits, meter, spend
 from chatplate.engine.runtime.namespace import Namespace
 from chatplate.errors import LimitError
@@ -13,7 +15,8 @@ T = TypeVar("T")
 MAPPINGS = (dict, MappingProxyType)
 CONTAINERS = (list, tuple, dict, set)
 _VIEWS: tuple[type[Collection[Any]], ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_SEQUENCES = (list, tuple, set, range, *_VIEWS)
+_SEQUENCES: tuple[type[Collection[Any]], ...] = (list, tuple, set, range, *_VIEWS)
+_SIZED = frozenset({str, dict, *_SEQUENCES})
 
 _PUNCTUATION = 8  # characters that a value takes beside its own text
 _CONTAINER = 64  # an empty one takes as much memory as this many characters
@@ -21,7 +24,7 @@ _CONTAINER = 64  # an empty one takes as much memory as this many characters
 
 def measure(value: object, indent: int = 0) -> int:
     """Roughly the length of `value` as text. A part that it holds twice counts twice."""
-    if type(value) is str:
+    if isinstance(value, str):
         return len(value)
     size = 0
     level = [value]
@@ -54,7 +57,7 @@ def _parts(value: object) -> Collection[object]:
 
 def counted(items: Any, steps: int) -> Any:
     """`items`, to go through at this many steps each."""
-    if type(items) is list or isinstance(items, Sized):
+    if type(items) in _SIZED or isinstance(items, Sized):
         spend(8 + steps * len(items))
         return items
     return _each_counted((iter(items),), steps + 8)
@@ -92,6 +95,8 @@ def text(value: object) -> str:
     """`str(value)`"""
     if type(value) is str:
         return value
+    if type(value) is Undefined:
+        return ""
     if not (value is None or isinstance(value, (int, float))):
         allocate(measure(value))
     spend(16)

@@ -40,6 +40,8 @@ def _padding(_value: object, /, *args: object, **kwargs: object) -> None:
 
 
 def _indentation(value: object, /, *args: object, **kwargs: object) -> None:
+    if isinstance(value, list):  # Jinja's filter would add to the list before it failed
+        raise TypeError("indent takes text, not a list")
     content = text(value)
     spend(len(content) // 4)
     lines = len(content.splitlines())

@@ -24,9 +24,8 @@ def add(total: Any, *operands: Any) -> Any:
 
 
 def concatenate(*operands: object) -> str:
-    pieces = [text(operand) for operand in operands]
-    spend(16)
-    allocate(sum(map(len, pieces)))
+    pieces = [operand if type(operand) is str else text(operand) for operand in operands]
+    allocate(16 + sum(map(len, pieces)))
     return "".join(pieces)
 
 
@@ -84,7 +83,7 @@ def modulo(left: Any, right: Any) -> Any:
 def compare(relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     kind = type(left)
     if kind is str:
-        scan(128 + len(left))
+        spend(5 + len(left) // CHARACTERS_PER_STEP)
     elif kind is dict or kind is list:
         scan(measure(left))
     elif kind not in _SCALARS:
@@ -93,6 +92,9 @@ def compare(relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 
 def contains(needle: Any, haystack: Any) -> bool:
+    if type(needle) is str and type(haystack) in (list, dict):
+        spend(8 + (1 + len(needle) // CHARACTERS_PER_STEP) * (len(haystack) if type(haystack) is list else 1))
+        return needle in haystack
     size = measure(needle)
     if isinstance(haystack, (str, bytes)):
         scan(128 + len(haystack) * search_factor(size))

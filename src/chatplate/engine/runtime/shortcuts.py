@@ -7,21 +7,27 @@ from jinja2 import Undefined
 from jinja2.tests import TESTS
 
 from chatplate.engine.limits import allocate, scan, search_factor, spend
-from chatplate.engine.runtime.accounting import counted, listed, text
+from chatplate.engine.runtime.accounting import counted, text
 from chatplate.engine.runtime.costs import replacement
+from chatplate.engine.runtime.namespace import Namespace
 from chatplate.engine.runtime.sandbox import SANDBOX, apply_filter, call_method
 
 _SHORT = 64
 _PLAIN = frozenset({str, list, dict, type(None)})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ABSENT = Undefined()
 _ONE_LOOK_TESTS = frozenset({"defined", "undefined", "none", "string", "true", "false", "boolean"})
 _EQUALITY_TESTS = frozenset({"==", "eq", "equalto", "!=", "ne"})
 
 
 def get_attribute(owner: Any, name: str) -> Any:
     """`owner.name`"""
-    if type(owner) in _PLAIN and not hasattr(owner, name):
-        return get_item(owner, name)
+    kind = type(owner)
+    if kind in _PLAIN:
+        if not hasattr(owner, name):
+            return get_item(owner, name)
+    elif kind is Namespace and name in owner.fields:
+        return owner.fields[name]
     return SANDBOX.getattr(owner, name)
 
 
@@ -49,23 +55,52 @@ def _is_short(value: Any) -> bool:
     return type(value) in _SCALARS and not (type(value) is str and len(value) > _SHORT)
 
 
-def _filtering(name: str, wanted: bool) -> Callable[..., Any]:
-    def select(items: Any, field: Any = None, test: Any = "", /, *args: Any) -> Any:
-        one_look = type(test) is str and (
-            test in _EQUALITY_TESTS and _is_short(args[0])
-            if len(args) == 1
-            else test in _ONE_LOOK_TESTS and not args
-        )
-        if not (one_look and type(items) is list and _is_field(field)):
+def _is_one_look(field: Any, test: Any = "", /, *args: Any) -> bool:
+    """Whether a selection's test takes the same short time on any item."""
+    if not (type(test) is str and _is_field(field)):
+        return False
+    return (
+        test in _EQUALITY_TESTS and _is_short(args[0])
+        if len(args) == 1
+        else test in _ONE_LOOK_TESTS and not args
+    )
+
+
+def _filtering(name: str) -> Callable[..., Any]:
+    wanted = name == "selectattr"
+
+    def select(items: Any, field: Any, test: Any, /, *args: Any) -> Any:
+        is_text = type(items) is str and _is_field(field) and not hasattr(items, field)
+        if not ((is_text or type(items) is list) and _is_one_look(field, test, *args)):
             return apply_filter(name, False, items, field, test, *args)
         spend(32 + 6 * len(items))
         passes: Any = TESTS[test]
-        return (
-            item
-            for item in items
-            if passes(item[field] if type(item) is dict and field in item else get_item(item, field), *args)
-            is wanted
-        )
+        if is_text:  # no character has the field
+            return (item for item in (items if passes(_ABSENT, *args) is wanted else ""))
+        return (item for item in items if passes(get_item(item, field), *args) is wanted)
+
+    return select
+
+
+def eager_selection(name: str, field: Any, test: Any, /, *args: Any) -> Callable[[Any], Any] | None:
+    """`selectattr` or `rejectattr` with constants, as a list where it can be. The caller pays for a list."""
+    if not _is_one_look(field, test, *args) or hasattr({}, field):
+        return None
+    lazily, wanted = _filtering(name), name == "selectattr"
+    passes: Any = TESTS[test]
+    equal = wanted is (test not in ("!=", "ne"))
+
+    def select(items: Any) -> Any:
+        if type(items) is not list:
+            return [] if items is None else lazily(items, field, test, *args)
+        kept = []
+        for item in items:
+            if type(item) is not dict:
+                return lazily(items, field, test, *args)
+            value = item.get(field, _ABSENT)
+            if (value == args[0]) is equal if args else passes(value) is wanted:
+                kept.append(item)
+        return kept
 
     return select
 
@@ -149,15 +184,14 @@ def _get(mapping: Any, key: Any, default: Any = None) -> Any:
 
 # By name and number of positional arguments.
 FILTERS: dict[tuple[str, int], Callable[..., Any]] = {
-    **{("selectattr", count): _filtering("selectattr", True) for count in (2, 3)},
-    **{("rejectattr", count): _filtering("rejectattr", False) for count in (2, 3)},
+    **{("selectattr", count): _filtering("selectattr") for count in (2, 3)},
+    **{("rejectattr", count): _filtering("rejectattr") for count in (2, 3)},
     ("dictsort", 0): _dictsort,
     ("first", 0): _first,
     ("items", 0): _items,
     ("join", 0): _join,
     ("join", 1): _join,
     ("last", 0): _last,
-    ("list", 0): listed,
     ("replace", 2): _replace_filter,
 }
 METHODS: dict[tuple[str, int], Callable[..., Any]] = {

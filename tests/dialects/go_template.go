@@ -1,0 +1,80 @@
+// Runs Go's own text/template for the tests. Each line of input is a job, and each line of output its result.
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"text/template"
+	"time"
+)
+
+type called struct {
+	Name      string `json:"name,omitempty"`
+	Arguments string `json:"arguments"`
+}
+
+type call struct {
+	Index        int    `json:"index"`
+	ID           string `json:"id"`
+	Type         string `json:"type"`
+	FunctionCall called `json:"function"`
+}
+
+type function struct {
+	Name        string         `json:"name"`
+	Description string         `json:"description"`
+	Strict      bool           `json:"strict"`
+	Parameters  map[string]any `json:"parameters"`
+}
+
+type fields struct {
+	SystemPrompt, Role, RoleName, FunctionName, Content, Input, Instruction, ReasoningEffort string
+	SuppressSystemPrompt, Function, LastMessage                                              bool
+	MessageIndex                                                                             int
+	Functions                                                                                []function
+	FunctionCall, Value                                                                      any
+}
+
+type job struct {
+	Source string
+	Data   fields
+	Calls  []call
+}
+
+var functions = template.FuncMap{
+	"toJson":     func(value any) string { text, _ := json.Marshal(value); return string(text) },
+	"add1":       func(number int) int { return number + 1 },
+	"trim":       strings.TrimSpace,
+	"trimAll":    func(set, text string) string { return strings.Trim(text, set) },
+	"trimPrefix": func(prefix, text string) string { return strings.TrimPrefix(text, prefix) },
+	"splitList":  func(separator, text string) []string { return strings.Split(text, separator) },
+	"replace":    func(old, new, text string) string { return strings.ReplaceAll(text, old, new) },
+	"now":        time.Now,
+	"date":       func(layout string, moment time.Time) string { return moment.Format(layout) },
+}
+
+func run(j job) any {
+	if len(j.Calls) > 0 {
+		j.Data.FunctionCall = j.Calls
+	}
+	var out strings.Builder
+	parsed, err := template.New("t").Funcs(functions).Parse(j.Source)
+	if err != nil || parsed.Execute(&out, j.Data) != nil {
+		return nil
+	}
+	return out.String()
+}
+
+func main() {
+	for decoder := json.NewDecoder(bufio.NewReader(os.Stdin)); decoder.More(); {
+		var j job
+		if err := decoder.Decode(&j); err != nil {
+			panic(err)
+		}
+		result, _ := json.Marshal(run(j))
+		fmt.Println(string(result))
+	}
+}

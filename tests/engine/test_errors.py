@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+
+import chatplate
+from chatplate.errors import SandboxError, TemplateSyntaxError
+
+HI = [{"role": "user", "content": "Hi", "list": [1]}]
+
+
+def render(source, messages=HI):
+    return chatplate.Template(source, name="t.jinja").render(messages, fit=False)
+
+
+def test_an_open_block_is_named_with_its_line():
+    with pytest.raises(TemplateSyntaxError, match=r"t.jinja, line 2: .*'for'") as caught:
+        render("Hello\n{% for m in messages %}{{ m.content }}")
+    assert caught.value.excerpt == "{% for m in messages %}{{ m.content }}"
+
+
+def test_a_failure_has_the_line_on_which_it_happened():
+    with pytest.raises(chatplate.TemplateError) as caught:
+        render("{% for m in messages %}\n{{ m.role }}\n{{ m.content + 1 }}\n{% endfor %}")
+    assert (caught.value.line, caught.value.excerpt) == (3, "{{ m.content + 1 }}")
+
+
+def test_a_missing_argument_names_its_macro():
+    with pytest.raises(chatplate.TemplateError, match="parameter 'a' of greet"):
+        render("{% macro greet(a) %}{{ a.b }}{% endmacro %}{{ greet() }}")
+
+
+def test_a_templates_own_refusal_is_distinct():
+    with pytest.raises(chatplate.RefusalError, match="line 1: No thanks"):
+        render("{{ raise_exception('No thanks') }}")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ messages.__class__.__mro__ }}",
+        "{{ raise_exception.__globals__.x }}",
+        "{{ (messages | attr('__class__')).x }}",
+        "{{ '{0.__class__.__mro__}'.format(messages) }}",
+        "{{ cycler.__init__.__globals__ }}",
+        "{{ (messages | select).gi_frame.f_back }}",
+        "{% include 'other' %}",
+        "{% import 'other' as o %}",
+        "{{ messages.append(1) }}",
+        "{{ messages[0].update(role='x') }}",
+        "{{ messages[0].list.clear() }}",
+    ],
+)
+def test_the_sandbox_holds(source):
+    with pytest.raises(SandboxError):
+        render(source)
+
+
+@pytest.mark.parametrize(
+    "source", ["{{ messages | indent }}", "{% set m = messages[0] %}{% set m.role = 1 %}"]
+)
+def test_the_callers_data_is_not_changed(source):
+    messages = copy.deepcopy(HI)
+    with pytest.raises(chatplate.TemplateError):
+        render(source, messages)
+    assert messages == HI
+
+
+@pytest.mark.parametrize("text", ['"""', "{x}", "v1", "'\\\n", "\0", "#1"])
+def test_template_text_never_becomes_code(text):
+    assert (
+        render(f"a{{% raw %}}{text}.{{% endraw %}}{{{{ messages[0].content ~ {text!r} }}}}")
+        == f"a{text}.Hi{text}"
+    )
+
+
+def test_remembered_json_tells_equal_values_of_other_types_apart():
+    template = chatplate.Template("{{ messages[0].v | tojson }}")
+    values = [1, True, 1.0, {"a": 1, "b": 2}, {"b": 2, "a": 1}] * 2
+    written = [template.render([{"role": "user", "v": value}], fit=False) for value in values]
+    assert written == ["1", "true", "1.0", '{"a": 1, "b": 2}', '{"b": 2, "a": 1}'] * 2

@@ -1,0 +1,43 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import chatplate
+from tests.engine import runaways
+from tests.support.chats import chat
+from tests.support.corpus import corpus_texts
+from tests.support.reference import SPECIAL_TOKENS, outcome
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
+def test_every_runaway_is_refused_under_a_cap_on_memory():
+    done = subprocess.run([sys.executable, runaways.__file__], capture_output=True, timeout=300, check=True)
+    endings = zip(runaways.RUNAWAYS, json.loads(done.stdout), strict=True)
+    assert [(source[-80:], cause) for source, (cause, _) in endings if cause != "refused"] == []
+
+
+def test_budgets_grow_with_the_input():
+    messages = chat("S" + "UA" * 4999 + "U", "{} " + "word " * 640)
+    template = chatplate.load("llama3")
+    assert len(template.render(messages)) > 32_000_000
+
+
+def test_no_real_template_is_refused_a_long_chat():
+    messages = chat("UA" * 250 + "U", "{} " + "word " * 100)
+    refused = [
+        name
+        for name, source in corpus_texts("jinja/*.jinja").items()
+        if outcome(chatplate.LimitError, render_or_refuse, source, messages) is None
+    ]
+    assert refused == []
+
+
+def render_or_refuse(source, messages):
+    try:
+        return chatplate.Template(source, special_tokens=SPECIAL_TOKENS).render(messages, fit=False)
+    except chatplate.LimitError:
+        raise
+    except chatplate.Error as error:
+        return error
