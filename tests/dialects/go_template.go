@@ -50,6 +50,7 @@ var functions = template.FuncMap{
 	"trim":       strings.TrimSpace,
 	"trimAll":    func(set, text string) string { return strings.Trim(text, set) },
 	"trimPrefix": func(prefix, text string) string { return strings.TrimPrefix(text, prefix) },
+	"trimSuffix": func(suffix, text string) string { return strings.TrimSuffix(text, suffix) },
 	"splitList":  func(separator, text string) []string { return strings.Split(text, separator) },
 	"replace":    func(old, new, text string) string { return strings.ReplaceAll(text, old, new) },
 	"now":        time.Now,

@@ -46,7 +46,8 @@ def test_corpus_configs_agree_with_go(go):
             ours = outcome(chatplate.Error, template.render, messages, tools, fit=False)
             assert ours == go.localai_prompt(config, messages, tools), (path.name, messages)
         for key, script in reading.prompts.items():
-            assert script.compile().run({"input": "I"}) == go.run(config["template"][key], Input="I")
+            program = outcome(chatplate.Error, script.compile)
+            assert (program and program.run({"input": "I"})) == go.run(config["template"][key], Input="I")
         compared += 1
     assert compared > 20
 

@@ -77,6 +77,9 @@ def reply_of(template, calls):
     prompt, reasoning = template.render([QUESTION], tools=TOOLS), template.format.reasoning
     turn = after_question(template, [calling(calls)], tools=TOOLS)
     reply = reply_in(turn, after_question(template, [], tools=TOOLS), reasoning)
+    # Some templates ask for the next reply whether or not they are told to.
+    always = template.format.layout and template.format.layout.ending
+    reply = reply.removesuffix(always or "").removesuffix((always or "").rstrip())
     return prompt, (reasoning.close if reasoning and reasoning.is_open_after(prompt) else "") + reply
 
 
@@ -115,7 +118,7 @@ def reasoning_faults():
         total += 1
         reply = beyond(turn, after_question(template, [], variables=variables))
         message = template.parse(reply, template.render([QUESTION], variables=variables))
-        if message != answer:
+        if {**message, "content": message["content"].rstrip()} != answer:
             faults[name] = (reply, message)
     return faults, total
 
@@ -148,7 +151,7 @@ def test_a_plain_answer_is_content():
 def test_a_forced_call_is_parsed_from_what_follows_its_opening():
     faults = {}
     for name, template in templates().items():
-        if calls_problem(template.format):
+        if calls_problem(template.format) or not writes_calls(template):
             continue
         prompt, reply = reply_of(template, CALLS[2:])
         opening = call_opening(template.format, prompt)

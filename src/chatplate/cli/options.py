@@ -9,11 +9,12 @@ import click
 from chatplate.dialects import DIALECTS
 from chatplate.loading import load
 
+Command = Callable[..., None]
 
-def template_source(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds SOURCE and its options, and calls `command` with the loaded Template as its first argument."""
 
-    @click.argument("source")
+def source_options(command: Command) -> Command:
+    """Adds the options of `load`, and gives them to `command` as the dict `loading`."""
+
     @click.option(
         "--template",
         help="Use this template with SOURCE's tokens: a file, text, a built-in, or one of SOURCE's by name.",
@@ -27,9 +28,20 @@ def template_source(command: Callable[..., None]) -> Callable[..., None]:
     )
     @click.option("--strict", is_flag=True, help="Fail rather than fall back to a built-in template.")
     @functools.wraps(command)
-    def run(source: str, template: str, tokenizer: str, dialect: str, strict: bool, **options: Any) -> None:
-        command(
-            load(source, template=template, tokenizer=tokenizer, dialect=dialect, strict=strict), **options
-        )
+    def run(**options: Any) -> None:
+        loading = {name: options.pop(name) for name in ("template", "tokenizer", "dialect", "strict")}
+        command(loading=loading, **options)
+
+    return run
+
+
+def template_source(command: Command) -> Command:
+    """Adds SOURCE and its options, and calls `command` with the loaded Template as its first argument."""
+
+    @click.argument("source")
+    @source_options
+    @functools.wraps(command)
+    def run(source: str, loading: dict[str, Any], **options: Any) -> None:
+        command(load(source, **loading), **options)
 
     return run

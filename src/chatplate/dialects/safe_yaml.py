@@ -1,4 +1,4 @@
-"""YAML from untrusted files."""
+"""YAML from untrusted files, and for untrusted text."""
 
 import re
 from typing import Any
@@ -20,6 +20,23 @@ class _Loader(_Base):  # type: ignore[misc]
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 _Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """Lines as a block, which PyYAML turns into escapes where a block could not hold them."""
+        style = '"' if re.search("[\x85\u2028\u2029]", data) else "|" if "\n" in data.strip() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style or ('"' if "\n" in data else None))
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def dump_yaml(documents: list[Any]) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 def load_yaml(text: str, name: str) -> list[Any]:

@@ -25,16 +25,16 @@ class _Generation(Extension):
         return nodes.Scope([start.set_lineno(line), *body, end.set_lineno(line)], lineno=line)
 
 
-_SYNTAX = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
+SYNTAX = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
 
 
 def parse(source: str) -> nodes.Template:
     if len(source) > MAX_SOURCE_CHARACTERS:
         raise LimitError(f"the template is longer than the limit of {MAX_SOURCE_CHARACTERS:,} characters")
     try:
-        if len(source) > MAX_SOURCE_TOKENS and any(islice(_SYNTAX.lex(source), MAX_SOURCE_TOKENS, None)):
+        if len(source) > MAX_SOURCE_TOKENS and any(islice(SYNTAX.lex(source), MAX_SOURCE_TOKENS, None)):
             raise LimitError(f"the template has more than the limit of {MAX_SOURCE_TOKENS:,} tokens")
-        return _SYNTAX.parse(source)
+        return SYNTAX.parse(source)
     except jinja2.TemplateSyntaxError as error:
         raise TemplateSyntaxError(error.message or "invalid syntax", line=error.lineno) from None
     except ValueError:

@@ -2,7 +2,7 @@
 
 from chatplate.formats.layout import Layout, Slot, Tail, Turn, pieces
 
-_TEXT_MACRO = """\
+TEXT_MACRO = """\
 {%- macro text(content) %}
     {%- if content is string %}
         {{- content }}
@@ -14,7 +14,7 @@ _TEXT_MACRO = """\
     {%- endif %}
 {%- endmacro %}"""
 _ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
-_TRIMMED = {
+TRIMMED = {
     "none": "{}",
     "both": "{} | trim",
     "left": "{}.lstrip()",
@@ -23,11 +23,11 @@ _TRIMMED = {
     "left_newlines": "{}.lstrip('\\n')",
 }
 
-_Branch = tuple[str, list[str]]  # a condition, or "" for `else`, and its lines
+Branch = tuple[str, list[str]]  # a condition, or "" for `else`, and its lines
 
 
 def write_jinja(layout: Layout) -> str:
-    lines = [_TEXT_MACRO, *_print(_terms(layout.start))]
+    lines = [TEXT_MACRO, *_print(_terms(layout.start))]
     if layout.system_place == "own_turn" and not layout.system_user and not layout.first_user:
         lines += _single_loop(layout)
     else:
@@ -48,8 +48,8 @@ def _either(condition: str, then: list[str], otherwise: list[str]) -> list[str]:
     if then == otherwise:
         return then
     if then:
-        return _choice([(condition, then), ("", otherwise)])
-    return _choice([(condition.replace("==", "!=") if "==" in condition else f"not {condition}", otherwise)])
+        return choice([(condition, then), ("", otherwise)])
+    return choice([(condition.replace("==", "!=") if "==" in condition else f"not {condition}", otherwise)])
 
 
 def _single_loop(layout: Layout) -> list[str]:
@@ -57,7 +57,7 @@ def _single_loop(layout: Layout) -> list[str]:
     lines = []
     if layout.default_system is not None:
         default = _terms(layout.system.open + layout.default_system + layout.system.close)
-        lines = _choice([("messages[0].role != 'system'", _print(default))])
+        lines = choice([("messages[0].role != 'system'", _print(default))])
     first_only = "" if layout.later_system == layout.system else " and loop.first"
     branches = [(f"message.role == 'system'{first_only}", _turn(layout.system))]
     if first_only:
@@ -71,7 +71,7 @@ def _system_then_loop(layout: Layout) -> list[str]:
     default = []
     if layout.default_system is not None:
         default = _terms(layout.system.open + layout.default_system + layout.system.close)
-    lines = _choice(
+    lines = choice(
         [
             ("messages[0].role == 'system'", [_set("system", given), _set("turns", ["messages[1:]"])]),
             ("", [_set("system", default), _set("turns", ["messages"])]),
@@ -83,12 +83,12 @@ def _system_then_loop(layout: Layout) -> list[str]:
         held = []
     elif layout.system_place == "first_user":
         refusal = _refuse("'A system message must be followed by a user message'")
-        lines += _choice([("system and (not turns or turns[0].role != 'user')", refusal)])
+        lines += choice([("system and (not turns or turns[0].role != 'user')", refusal)])
     else:
         holder = "loop.index0 == holder"
         lines.append(_set("holder", ["turns | length - 1 if turns and turns[-1].role == 'user' else 0"]))
         refusal = _refuse("'A system message needs a user message after it or at the end'")
-        lines += _choice([("system and (not turns or turns[holder].role != 'user')", refusal)])
+        lines += choice([("system and (not turns or turns[holder].role != 'user')", refusal)])
 
     user, branches = "message.role == 'user'", []
     if layout.system_user or (held and layout.first_user):
@@ -101,27 +101,27 @@ def _system_then_loop(layout: Layout) -> list[str]:
     return lines + _loop("turns", [*branches, (user, _turn(layout.user)), *_later_system(layout)], layout)
 
 
-def _later_system(layout: Layout) -> list[_Branch]:
+def _later_system(layout: Layout) -> list[Branch]:
     refusal = _refuse("'Only the first message can be a system message'")
     return [("message.role == 'system'", _turn(layout.later_system) if layout.later_system else refusal)]
 
 
-def _loop(messages: str, branches: list[_Branch], layout: Layout) -> list[str]:
+def _loop(messages: str, branches: list[Branch], layout: Layout) -> list[str]:
     if layout.last_assistant:
         branches.append(("message.role == 'assistant' and loop.last", _turn(layout.last_assistant)))
     branches.append(("message.role == 'assistant'", _turn(layout.assistant)))
     branches.insert(0, ("message.tool_calls", _refuse("'Tool calls are not supported'")))
     branches.append(("", _refuse("'Unsupported role: ' + message.role")))
-    return [f"{{%- for message in {messages} %}}", *_indent(_choice(branches)), "{%- endfor %}"]
+    return [f"{{%- for message in {messages} %}}", *indent(choice(branches)), "{%- endfor %}"]
 
 
-def _choice(branches: list[_Branch]) -> list[str]:
+def choice(branches: list[Branch]) -> list[str]:
     lines: list[str] = []
     for condition, body in branches:
         if condition:
-            lines += f"{{%- {'elif' if lines else 'if'} {condition} %}}", *_indent(body)
+            lines += f"{{%- {'elif' if lines else 'if'} {condition} %}}", *indent(body)
         elif body:
-            lines += "{%- else %}", *_indent(body)
+            lines += "{%- else %}", *indent(body)
     return [*lines, "{%- endif %}"]
 
 
@@ -130,19 +130,19 @@ def _turn(turn: Turn, held: list[str] | None = None) -> list[str]:
 
 
 def _around(turn: Turn, content: str, held: list[str] | None = None) -> list[str]:
-    text = _TRIMMED[turn.trim].format(f"text({content})")
+    text = TRIMMED[turn.trim].format(f"text({content})")
     return [*_terms(turn.open), *(held or ()), text, *_terms(turn.close)]
 
 
 def _terms(text: str) -> list[str]:
-    return [_slot(piece) if isinstance(piece, Slot) else _quote(piece) for piece in pieces(text)]
+    return [_slot(piece) if isinstance(piece, Slot) else quote(piece) for piece in pieces(text)]
 
 
 def _slot(slot: Slot) -> str:
-    return f"strftime_now({_quote(slot.date_format)})" if slot.date_format else slot.name
+    return f"strftime_now({quote(slot.date_format)})" if slot.date_format else slot.name
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return f"'{text.translate(_ESCAPES)}'"
 
 
@@ -163,5 +163,5 @@ def _refuse(reason: str) -> list[str]:
     return _print([f"raise_exception({reason})"])
 
 
-def _indent(lines: list[str]) -> list[str]:
+def indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]

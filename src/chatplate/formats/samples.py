@@ -31,7 +31,7 @@ class Samples:
     def __init__(self, prober: Prober) -> None:
         self._prober = prober
         self._prompts: dict[tuple[str, bool], str | None] = {}
-        self._date_formats = _date_formats(prober)
+        self._date_formats = date_formats(prober)
         self._slots: dict[str, str] = {}
         read = prober.renderer.program.variables
         if slots := {name: slot for name, slot in (("bos_token", BOS), ("eos_token", EOS)) if name in read}:
@@ -47,12 +47,7 @@ class Samples:
         prompt = self._prober.render(
             messages, variables=self._slots or None, generation_prompt=generation_prompt
         )
-        if prompt is None:
-            return None
-        for moment in {before, time.localtime()}:
-            for form in self._date_formats:
-                prompt = prompt.replace(time.strftime(form, moment), f"{{{{today:{form}}}}}")
-        return prompt
+        return prompt and with_date_slots(prompt, self._date_formats, before)
 
     def prompt(self, chat: str, generation_prompt: bool = True) -> str | None:
         key = chat, generation_prompt
@@ -94,7 +89,15 @@ class Samples:
         )
 
 
-def _date_formats(prober: Prober) -> list[str]:
+def with_date_slots(text: str, formats: list[str], since: time.struct_time) -> str:
+    """For text that was rendered between `since` and now."""
+    for moment in {since, time.localtime()}:
+        for form in formats:
+            text = text.replace(time.strftime(form, moment), f"{{{{today:{form}}}}}")
+    return text
+
+
+def date_formats(prober: Prober) -> list[str]:
     """The formats in which the template might write today's date, longest date first."""
     program, formats = prober.renderer.program, {ISO_DATE}
     if "strftime_now" in program.variables:

@@ -1,0 +1,57 @@
+"""Writes a template for another engine, reads it back, and proves what is the same."""
+
+from collections.abc import Callable, Sequence
+
+from chatplate.conversion import flat, jinja, localai, ollama
+from chatplate.conversion.draft import Draft, Settings
+from chatplate.conversion.proof import Outcome, prove
+from chatplate.conversion.result import Conversion
+from chatplate.errors import ConversionError, Error
+from chatplate.template import Template
+
+__all__ = ["TARGETS", "Conversion", "Outcome", "convert"]
+
+_WRITERS: dict[str, Callable[[Template, Settings], Draft]] = {
+    "jinja": jinja.write,
+    "ollama": ollama.write,
+    "localai": localai.write,
+    "jan": jinja.write_for_jan,
+    "jan-parts": flat.write_parts,
+    "thebloke": flat.write_string,
+    "hf": jinja.write_for_model,
+    "gguf": jinja.write_for_model,
+}
+TARGETS = tuple(_WRITERS)
+
+
+def convert(
+    template: Template,
+    target: str,
+    *,
+    lossy: bool = False,
+    base: str | None = None,
+    context_length: int | None = None,
+    stop: Sequence[str] = (),
+) -> Conversion:
+    """Raises ConversionError if plain or system chats would change, unless `lossy`.
+
+    `base` is the model that a Modelfile or a LocalAI config names. `stop` adds to the template's own.
+    """
+    if not isinstance(template, Template):
+        raise Error(f"convert takes a Template, not {type(template).__name__}: chatplate.load makes one")
+    if target not in _WRITERS:
+        raise Error(f"{target!r} is not a target: choose from {', '.join(TARGETS)}")
+    if template.origin.fallback:
+        raise ConversionError(
+            f"there is nothing to convert: {template.origin.reason.rpartition('; using')[0]}. "
+            "Name a template with --template (template= in Python)"
+        )
+    settings = Settings(tuple(dict.fromkeys((*template.stop, *stop))), base, context_length)
+    draft = _WRITERS[target](template, settings)
+    proof = (*prove(template, draft), *draft.outcomes)
+    if not lossy and (fatal := next((outcome for outcome in proof if outcome.is_fatal), None)):
+        raise ConversionError(
+            f"basic chat would change as {target}, so nothing is written: {fatal}\n"
+            "To write it anyway, pass --lossy (lossy=True in Python)"
+        )
+    return Conversion(target, draft.files, proof, settings.stop, draft.notes, template.model)
