@@ -155,7 +155,9 @@ def test_a_forced_call_is_parsed_from_what_follows_its_opening():
             continue
         prompt, reply = reply_of(template, CALLS[2:])
         opening = call_opening(template.format, prompt)
-        rest = reply[reply.index("get_tide-2") :]
+        # The name is also in the id, which comes first in some formats and stands for the name in others.
+        by_name = "{{name}}" in template.format.tools.before
+        rest = reply[(reply.replace(".get_tide", ".xxx_tide") if by_name else reply).index("get_tide-2") :]
         if "{{name}}" in template.format.tools.after:
             rest = 'get_tide-2", "arguments": {"count": 0}}' + template.format.tools.after.rpartition("}")[2]
         message = template.parse(rest, prompt + opening, TOOLS)

@@ -44,7 +44,13 @@ def _draft(template: Template, dialect: str, file_name: str, written: Callable[[
     assert reading.script
     exchange = "plain chat" if parts.system_prompt is None else "system"
     return Draft(
-        {file_name: text}, Template(reading.script), notes, outcomes, adds_bos=bool(bos), no_tools="a flat prompt has no place for them", exchange=exchange
+        {file_name: text},
+        Template(reading.script),
+        notes,
+        outcomes,
+        adds_bos=bool(bos),
+        no_tools="a flat prompt has no place for them",
+        exchange=exchange,
     )
 
 

@@ -32,7 +32,7 @@ _BEFORE_LOOP = {
 _IN_LOOP = {
     "$last": "{{- $last := eq (len (slice $.Messages $i)) 1 }}",
     "$next": '{{- $next := "" }}'
-    '{{ if not $last }}{{ $next = (index (slice $.Messages $i) 1).Role }}{{ end }}',
+    "{{ if not $last }}{{ $next = (index (slice $.Messages $i) 1).Role }}{{ end }}",
 }
 _AFTER_TURN = {"$previous": "{{- $previous = .Role }}"}
 _DATE_PARTS = {"%Y": "slice currentDate 0 4", "%y": "slice currentDate 2 4", "%m": "slice currentDate 5 7"}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from chatplate.conversion.battery import TOOLS
 from chatplate.errors import ConversionError
+from chatplate.formats.alignment import NAME
 from chatplate.formats.layout import BOS, EOS, Layout, Tail, Turn
 from chatplate.formats.markers import MARKER, shared_start
 from chatplate.formats.reasoning import ReasoningFormat
@@ -28,7 +29,7 @@ class Heads(NamedTuple):
 class Plan:
     layout: Layout
     heads: Heads
-    opens: bool  # the heads also open the first question's turn
+    opens: bool  # the heads also open the first question's turn, except those before a `tool_question`
     reasoning: ReasoningFormat | None
     tools: ToolFormat | None  # only if calls, results and definitions can all be written
     tool_heads: Heads | None = None
@@ -96,25 +97,23 @@ def unknown_tokens(layout: Layout, template: Template) -> list[str]:
     ]
 
 
-def plan_of(template: Template, *, start: str = "", without: str = "", tools: bool = True) -> Plan:
+def plan_of(template: Template, *, start: str = "", without: str = "") -> Plan:
     """`start` is put before the heads, and `without` is taken off their beginning."""
     layout = with_tokens(layout_of(template), template)
     heads = Heads(*(_head(layout, system) for system in ([{"role": "system", "content": SYSTEM}], [])))
-    written = _writable_tools(template) if tools else None
+    written = _writable_tools(template)
     tool_heads, question = _with_tools(template, written, layout, heads) if written else (None, None)
     user = layout.user.open
-    opens = not all(head.endswith(user) for head in (*heads, *(tool_heads or ())))
+    # A BOS that is part of every question's turn is taken off only the first.
+    opens_with_bos = bool(without) and user.startswith(without) and user in heads
+    opens = opens_with_bos or not all(head.endswith(user) for head in (*heads, *(tool_heads or ())))
 
-    def finished(pair: Heads) -> Heads:
+    def finished(pair: Heads, opens: bool) -> Heads:
         return Heads(*(start + (h if opens else h.removesuffix(user)).removeprefix(without) for h in pair))
 
-    # A BOS that is part of every question's turn is taken off only the first.
-    opens = opens or (
-        bool(without) and any(head.removesuffix(user) == "" and user.startswith(without) for head in heads)
-    )
-    reasoning = template.format.reasoning
+    tool_heads = tool_heads and finished(tool_heads, opens and not question)
     return Plan(
-        layout, finished(heads), opens, reasoning, written, tool_heads and finished(tool_heads), question
+        layout, finished(heads, opens), opens, template.format.reasoning, written, tool_heads, question
     )
 
 
@@ -130,7 +129,10 @@ def _writable_tools(template: Template) -> ToolFormat | None:
     if not (tools and tools.results and tools.definitions and tools.arguments.style == "json"):
         return None
     prompts = tools.definitions.with_system, tools.definitions.without_system
-    listed = all(USER in prompt and LISTED in prompt for prompt in prompts) and SYSTEM in prompts[0]
+    listed = (
+        all(USER in prompt and LISTED in prompt and NAME not in prompt for prompt in prompts)
+        and SYSTEM in prompts[0]
+    )
     return tools if listed and tools.definitions.spelling != "other" else None
 
 

@@ -62,6 +62,8 @@ class TurnWriter:
         if turns == [user, user]:
             return []
         lines = speech.either(speech["has system"], *map(self.turn, turns))
+        if self.plan.opens and self.plan.tool_question and "is question" in speech.terms:
+            lines = speech.when(speech["tools"], speech.say(user.open)) + lines
         return [(speech.both(speech["is user"], speech["is first turn"]), lines)]
 
     def calls(self) -> Lines:

@@ -47,8 +47,8 @@ def judge(renderer: Renderer, twin: Twin) -> Verdict:
     lost = [mark for number, mark in enumerate(twin.marks) if str(number) not in found]
     faults = (
         *(Fault("dropped", mark.index, mark.place) for mark in lost if not mark.optional),
-        *_misprints(prompt, twin),
         *_Contrast(renderer, twin.chat, prompt).faults(),
+        *_misprints(prompt, twin),
     )
     return Verdict(prompt, faults, tuple(mark.index for mark in lost if mark.optional))
 

@@ -18,11 +18,11 @@ ARGUMENTS: dict[str, Any] = {"kzqa": "Vzqa", "kzqb": "Vzqb", "kzqc": 75319, "kzq
 
 _PARAMETERS = {
     "type": "object",
+    "required": list(ARGUMENTS),  # in Ollama's order, so that its templates too write the schema unchanged
     "properties": {
         key: {"type": "string" if isinstance(value, str) else "integer", "description": "A value."}
         for key, value in ARGUMENTS.items()
     },
-    "required": list(ARGUMENTS),
 }
 TOOLS: list[dict[str, Any]] = [
     {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": _PARAMETERS}}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chatplate.errors import Error
+from chatplate.errors import Error, MessageError
 from chatplate.fitting import Fitter
 from chatplate.rendering import Message, plain_chat
 
@@ -21,6 +21,8 @@ class Prober:
         generation_prompt: bool = False,
         fit: bool = True,
     ) -> str:
+        if tools and fit and self.fitter.shapes.cure("tools") is None:  # known, and slow to find out again
+            raise MessageError("the template does not take tools")
         chat = plain_chat(messages, tools, None, variables, generation_prompt)
         return self.renderer.render(self.fitter.fit(chat).chat if fit else chat)
 

@@ -1,0 +1,142 @@
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import chatplate
+from chatplate.cli import main
+from chatplate.conversion.one_line import on_one_line
+from chatplate.formats.builtins import BUILTINS
+from chatplate.loading import from_text
+from tests.support.chats import chat
+from tests.support.conversations import REQUESTS
+from tests.support.corpus import corpus_texts
+from tests.support.models import tiny_gguf
+from tests.support.reference import SPECIAL_TOKENS, outcome
+from tests.support.templates import AGENT, NUMBERED
+
+
+def statuses(conversion):
+    return {one.area: one.status for one in conversion.proof}
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["convert", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("target", ["jinja", "ollama", "localai", "jan"])
+def test_every_builtin_converts(target):
+    for name in BUILTINS:
+        proof = statuses(chatplate.convert(chatplate.load(name), target))
+        assert {proof["plain chat"], proof["system"], proof["padded text"]} == {"exact"}, name
+
+
+def test_what_the_engine_does_is_reported_as_such():
+    conversion = chatplate.convert(chatplate.Template(AGENT), "ollama", context_length=99, base="m.gguf")
+    assert {(one.area, one.by_engine) for one in conversion.losses} == {
+        ("role order", True),
+        ("tools", True),
+        ("reasoning", True),
+    }
+    assert conversion.text.startswith("FROM m.gguf\n")
+    assert conversion.text.endswith('PARAMETER stop "<|im_end|>"\nPARAMETER num_ctx 99\n')
+
+
+def test_a_change_to_basic_chat_writes_nothing_unless_lossy(tmp_path):
+    refused = run(NUMBERED, "--to", "ollama", "-o", tmp_path / "Modelfile")
+    assert (refused.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "the source has" in refused.stderr
+    assert run(NUMBERED, "--to", "ollama", "-o", tmp_path, "--lossy").exit_code == 0
+    assert "exists; pass --force" in run("chatml", "--to", "ollama", "-o", tmp_path / "Modelfile").stderr
+
+
+def test_the_file_goes_to_stdout_and_the_proof_to_stderr():
+    done = run("chatml", "--to", "localai")
+    assert yaml.safe_load(done.stdout)["stopwords"] == ["<|im_end|>"]
+    assert "plain chat" in done.stderr
+
+
+def test_a_fallback_is_never_written(tmp_path):
+    with pytest.raises(chatplate.ConversionError, match="has no chat template"):
+        chatplate.convert(chatplate.load(tiny_gguf(tmp_path / "m.gguf")), "jinja", lossy=True)
+
+
+def test_an_unknown_eos_is_not_dropped_in_silence():
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    assert "eos_token, which is unknown" in run(source, "--to", "ollama").stderr
+    assert '"</s>"' in run(source, "--to", "ollama", "--eos", "</s>").stdout
+
+
+@pytest.mark.parametrize("add_bos", [True, False])
+def test_bos_is_written_only_if_the_engine_adds_none(tmp_path, add_bos):
+    template = chatplate.load(tiny_gguf(tmp_path / "m.gguf", add_bos=add_bos), template="gemma")
+    assert ("<s>" in chatplate.convert(template, "ollama").text) is not add_bos
+
+
+def test_jinja_from_a_modelfile_writes_the_bos_that_ollama_would_add(tmp_path):
+    tiny_gguf(tmp_path / "m.gguf")
+    (tmp_path / "Modelfile").write_text('FROM ./m.gguf\nTEMPLATE "{{ .System }}|{{ .Prompt }}>"\nSYSTEM Hm')
+    text = chatplate.convert(chatplate.load(tmp_path / "Modelfile"), "jinja").text
+    assert chatplate.Template(text, special_tokens=SPECIAL_TOKENS).render(chat("U")) == "<s>Hm|user 0>"
+
+
+def test_tools_and_reasoning_survive_a_trip_through_ollama():
+    modelfile = chatplate.convert(chatplate.Template(AGENT), "ollama").text
+    proof = statuses(chatplate.convert(from_text(modelfile), "jinja"))
+    assert proof["plain chat"] == proof["system"] == "exact"
+    assert proof["tools"] != "not expressible"
+
+
+def test_a_tool_template_joins_the_default_one_in_a_single_file():
+    template = chatplate.Template("plain {{ messages[0].content }} \n", tool_use=AGENT)
+    assert chatplate.convert(template, "jinja").losses == []
+    assert list(chatplate.convert(template, "hf").files)[1].endswith("tool_use.jinja")
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("A{system_message}B{prompt}C", {"system_prompt": "A", "user_prompt": "B", "ai_prompt": "C"}),
+        ("B\n{prompt}C", {"user_prompt": "B\n", "ai_prompt": "C"}),
+    ],
+)
+def test_parts_and_strings_are_each_others_reverse(text, parts):
+    written = chatplate.convert(chatplate.load(text), "jan-parts").text
+    assert json.loads(written) == parts
+    assert chatplate.convert(chatplate.load(written), "thebloke").text == text
+
+
+def test_a_flat_target_lists_what_it_loses_over_several_turns():
+    assert (
+        statuses(chatplate.convert(chatplate.load("mistral-v7"), "thebloke"))["several turns"] == "different"
+    )
+
+
+def test_real_templates_mean_the_same_on_one_line():
+    for name, source in list(corpus_texts("jinja/*.jinja").items())[::3]:
+        line = on_one_line(source)
+        assert "\n" not in line and line == line.strip()
+        templates = [chatplate.Template(text, special_tokens=SPECIAL_TOKENS) for text in (source, line)]
+        for request in (REQUESTS["several turns"], REQUESTS["parallel calls"]):
+            first, second = (outcome(chatplate.Error, one.render, **request, fit=False) for one in templates)
+            assert first == second, name
+
+
+AWKWARD = st.lists(
+    st.sampled_from(['"', '"""', "\n", "\r\n", " ", "\\", "#}", "}}", "{%", "\xa0", "é", "$(x)", ": ", "'"]),
+    max_size=4,
+)
+
+
+@settings(max_examples=40)
+@given(st.tuples(AWKWARD, AWKWARD, AWKWARD), st.sampled_from(["ollama", "localai", "jan"]))
+def test_any_text_in_a_template_stays_text(texts, target):
+    first, second, third = (repr("".join(pieces)) for pieces in texts)
+    turn = f"{{{{ '<' ~ m.role ~ '>' ~ {second} ~ m.content ~ {third} ~ '<end>' }}}}"
+    template = chatplate.Template(f"{{{{ {first} }}}}{{% for m in messages %}}{turn}{{% endfor %}}")
+    text = chatplate.convert(template, target).text
+    read = from_text(text, dialect="jinja" if target == "jan" else target)
+    assert read.render(chat("SUAU"), fit=False) == template.render(chat("SUAU"))

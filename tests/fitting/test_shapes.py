@@ -1,0 +1,169 @@
+import copy
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import chatplate
+from tests.fitting.cases import (
+    CALL,
+    RESULT,
+    S2,
+    SHAPES,
+    TOOL,
+    TOOL_LISTS,
+    U2,
+    A,
+    S,
+    U,
+    call,
+    calling,
+    damage,
+    outcome,
+    parts,
+    result,
+    say,
+)
+from tests.support import reference
+from tests.support.corpus import corpus_texts
+from tests.support.templates import AGENT
+
+STRICT = (
+    "{% for m in messages %}{% if m.role != ('assistant' if loop.index0 % 2 else 'user') %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.role }}]{{ m.content | trim + ';' }}{% endfor %}"
+)
+
+
+def test_real_templates_damage_no_shape():
+    counts, faults = Counter(), []
+    for name, source in corpus_texts("jinja/*.jinja").items():
+        template = chatplate.Template(source, special_tokens=reference.SPECIAL_TOKENS)
+        if outcome(template, [U]) != "whole" or outcome(template, [U, A, U2]).startswith("crashed"):
+            continue
+        requests = [(title, messages, None) for title, messages in SHAPES.items()]
+        if outcome(template, [U], [TOOL]) == "whole":
+            requests += [
+                (title, messages, [TOOL]) for title, messages in SHAPES.items() if "call" in repr(messages)
+            ]
+            requests += [(title, [U], tools) for title, tools in TOOL_LISTS.items()]
+        for title, messages, tools in requests:
+            counts[ending := outcome(template, messages, tools)] += 1
+            faults += [] if ending in ("whole", "refused") else [(name, title, ending)]
+    print(counts["whole"], counts["refused"], counts.total())
+    assert faults == []
+    assert counts["whole"] >= 0.99 * counts.total()
+
+
+@pytest.mark.parametrize(
+    ("messages", "prompt"),
+    [
+        ([say("system", "S"), say("user", "U")], "[user]S\n\nU;"),
+        ([say("developer", "S"), say("user", "U")], "[user]S\n\nU;"),
+        ([say("user", "1"), say("user", "2")], "[user]1\n\n2;"),
+        (
+            [say("user", "1"), say("assistant", "A"), say("system", "S"), say("user", "2")],
+            "[user]1;[assistant]A;[user]S\n\n2;",
+        ),
+        ([say("user", parts("1", "2"))], "[user]1\n2;"),
+    ],
+)
+def test_a_chat_is_changed_as_little_as_possible(messages, prompt):
+    template = chatplate.Template(STRICT)
+    assert template.render(messages) == prompt
+    assert template.prepare(messages).changes
+
+
+def test_a_chat_that_renders_whole_is_left_alone():
+    messages = [S, U, calling(call({"port": "Oslo"}), content=""), RESULT, A, U, U2]
+    template = chatplate.Template(AGENT)
+    assert template.prepare(messages, [TOOL]).changes == ()
+    assert template.render(messages, [TOOL]) == reference.transformers_render(
+        AGENT, messages, tools=[TOOL], add_generation_prompt=True
+    )
+
+
+def test_a_string_is_wrapped_for_a_template_that_reads_only_parts():
+    assert (
+        chatplate.Template("{% for p in messages[0].content %}{{ p.text }}{% endfor %}").render(
+            [say("user", "U")]
+        )
+        == "U"
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "written"), [('{"a": 1}', '{"a": 1}'), ("", "{}"), ("null", "{}"), ('{"a": ', '{\\"a\\": ')]
+)
+def test_arguments_reach_the_prompt_once(given, written):
+    assert (
+        written
+        in chatplate.Template(AGENT).render([U, calling(call(given)), RESULT]).partition('"arguments": ')[2]
+    )
+
+
+def test_call_ids_are_rewritten_alike_and_the_same_on_every_turn():
+    template = chatplate.Template(
+        "{% for m in messages %}{{ m.content or '' }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}"
+        "{% set id = m.tool_call_id or (m.tool_calls and m.tool_calls[0].id) %}{% if id %}"
+        "{{ '#' + id + '#' if id | length == 9 else raise_exception('nine') }}{% endif %}{% endfor %}"
+    )
+    short, longer = (template.render([U, CALL, RESULT, *more]).split("#")[1::2] for more in ([], [A, U2]))
+    assert short == longer == [short[0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("messages", "tools", "cause"),
+    [
+        (
+            [U, A, say("user", [*parts("Look"), {"type": "image_url", "image_url": {"url": "x"}}])],
+            None,
+            r"messages\[2\].*content\[1\]",
+        ),
+        ([U], [TOOL], "never reads tools"),
+        ([U, {"content": "x"}], None, r"messages\[1\]: it has no role"),
+        ([U, "Hi"], None, r"messages\[1\]: a message must be an object"),
+        ([], None, "empty"),
+    ],
+)
+def test_what_cannot_be_expressed_is_named(messages, tools, cause):
+    with pytest.raises(chatplate.MessageError, match=cause):
+        chatplate.Template(STRICT).render(messages, tools)
+
+
+@pytest.mark.parametrize("key", ["reasoning", "reasoning_content", "thinking"])
+def test_reasoning_goes_under_the_name_that_the_template_reads(key):
+    template = chatplate.Template("{% for m in messages %}{{ m.reasoning }}{{ m.content }}{% endfor %}")
+    assert template.render([say("user", "U"), say("assistant", "A", **{key: "R"})]) == "URA"
+
+
+def test_a_variable_that_is_not_read_is_a_warning_that_lists_those_that_are():
+    with pytest.warns(match="'think'; it reads: enable_thinking"):
+        chatplate.Template(AGENT).render([U], variables={"think": False})
+
+
+def test_a_trimmed_answer_is_continued():
+    messages = [say("user", "U"), say("assistant", "One, two, ")]
+    assert (
+        chatplate.Template(STRICT).render(messages, continue_final_message=True)
+        == "[user]U;[assistant]One, two,"
+    )
+
+
+TEMPLATES = [
+    chatplate.Template(STRICT),
+    chatplate.Template(AGENT),
+    chatplate.load("llama2"),
+    chatplate.load("gemma"),
+]
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(TEMPLATES),
+    st.lists(st.sampled_from([S, S2, U, U2, A, CALL, RESULT, result(parts("@ebb"))]), min_size=1, max_size=7),
+)
+def test_any_order_comes_out_whole_and_the_callers_data_stays(template, messages):
+    before = copy.deepcopy(messages)
+    assert damage(messages, template.render(messages)) == []
+    assert messages == before
