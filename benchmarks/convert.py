@@ -55,7 +55,7 @@ def main(folder: str) -> None:
     took = time.perf_counter() - start
     ratio = took / sum(each["Jinja2"] for each in times)
     print(
-        f"\nOne `chatplate check` of all {len(paths)} takes {duration(took)}, {ratio:.1f}x Jinja2's compiling."
+        f"\nOne check of all {len(paths)} takes {duration(took)}, {ratio:.1f}x Jinja2's compiling."
     )
 
 

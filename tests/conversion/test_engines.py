@@ -25,7 +25,7 @@ CHATS = {
 
 
 def conversions(target):
-    """For each real template that renders a plain chat: its text, and its conversion unless that is refused."""
+    """Each real template that renders a plain chat, with its conversion unless that is refused."""
     for name, source in corpus_texts("jinja/*.jinja").items():
         if outcome(Exception, transformers_render, source, chat("U"), add_generation_prompt=True):
             template = chatplate.Template(source, special_tokens=SPECIAL_TOKENS)

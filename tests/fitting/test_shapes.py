@@ -31,7 +31,8 @@ from tests.support.templates import AGENT
 
 STRICT = (
     "{% for m in messages %}{% if m.role != ('assistant' if loop.index0 % 2 else 'user') %}"
-    "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.role }}]{{ m.content | trim + ';' }}{% endfor %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}"
+    "[{{ m.role }}]{{ m.content | trim + ';' }}{% endfor %}"
 )
 
 
@@ -104,7 +105,8 @@ def test_arguments_reach_the_prompt_once(given, written):
 
 def test_call_ids_are_rewritten_alike_and_the_same_on_every_turn():
     template = chatplate.Template(
-        "{% for m in messages %}{{ m.content or '' }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}"
+        "{% for m in messages %}{{ m.content or '' }}"
+        "{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}"
         "{% set id = m.tool_call_id or (m.tool_calls and m.tool_calls[0].id) %}{% if id %}"
         "{{ '#' + id + '#' if id | length == 9 else raise_exception('nine') }}{% endif %}{% endfor %}"
     )

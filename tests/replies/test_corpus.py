@@ -1,6 +1,7 @@
 """Whatever a real template writes for an assistant's turn parses back to that turn."""
 
 import json
+import re
 from functools import cache
 
 import chatplate
@@ -156,11 +157,11 @@ def test_a_forced_call_is_parsed_from_what_follows_its_opening():
         prompt, reply = reply_of(template, CALLS[2:])
         opening = call_opening(template.format, prompt)
         # The name is also in the id, which comes first in some formats and stands for the name in others.
-        by_name = "{{name}}" in template.format.tools.before
-        rest = reply[(reply.replace(".get_tide", ".xxx_tide") if by_name else reply).index("get_tide-2") :]
+        is_after_id = re.search("{{id}}.*{{name}}", template.format.tools.before, re.S)
+        rest = reply[(reply.rindex if is_after_id else reply.index)("get_tide-2") :]
         if "{{name}}" in template.format.tools.after:
             rest = 'get_tide-2", "arguments": {"count": 0}}' + template.format.tools.after.rpartition("}")[2]
-        message = template.parse(rest, prompt + opening, TOOLS)
+        message = template.parse(opening + rest, prompt, TOOLS)
         if calls_in(message) != json.dumps(CALLS[2:]) or message["content"]:
             faults[name] = (opening, rest, message)
     assert faults == {}

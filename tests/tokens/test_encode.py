@@ -115,7 +115,8 @@ def test_the_mask_covers_what_the_assistant_wrote(smollm2_folder, tags):
     said = "{{ m.content }}<|im_end|>"
     source = (
         "{% for m in messages %}<|im_start|>{{ m.role + '\\n' }}"
-        f"{{% if m.role == 'assistant' %}}{said.join(tags)}{{% else %}}{said}{{% endif %}}{{{{ '\\n' }}}}{{% endfor %}}"
+        f"{{% if m.role == 'assistant' %}}{said.join(tags)}{{% else %}}{said}{{% endif %}}"
+        "{{ '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
     )
     template = chatplate.load(smollm2_folder, template=source)

@@ -27,7 +27,7 @@ Examples:
 
 @click.command("convert", epilog=_EXAMPLES)
 @click.argument("source")
-@click.option("--to", "target", required=True, type=click.Choice([*TARGETS, "kubeai"], case_sensitive=False))
+@click.option("--to", "target", required=True, type=click.Choice(TARGETS, case_sensitive=False))
 @click.option("-o", "--output", metavar="PATH", help="Write to this file or folder.")
 @click.option("--force", is_flag=True, help="Replace what is at the output.")
 @click.option("--lossy", is_flag=True, help="Write it even if plain chat would change.")
@@ -46,20 +46,21 @@ def command(
     """
     tokens = {f"{name}_token": token for name in ("bos", "eos") if (token := flags.pop(name)) is not None}
     if target == "kubeai":
-        from chatplate.cli.convert_kubeai import convert_manifests
-
         if tokens or any((*loading.values(), flags["base"], flags["context_length"], flags["stop"])):
             raise click.UsageError(
                 "--to kubeai takes its settings from the manifest: only -o, --force and --lossy apply"
             )
-        return convert_manifests(source, output, force, flags["lossy"])
-    if target in ("hf", "gguf") and output is None:
+        from chatplate.conversion.kubeai import convert_manifests
+
+        conversion = convert_manifests(source, flags["lossy"])
+    elif target in ("hf", "gguf") and output is None:
         raise click.UsageError(f"--to {target} writes a whole model, so it needs -o")
-    conversion = convert(_with_tokens(load(source, **loading), tokens), target, **flags)
+    else:
+        conversion = convert(_with_tokens(load(source, **loading), tokens), target, **flags)
     report(conversion)
     if output is None:
         sys.stdout.buffer.write(utf8(conversion.text))
-        return None
+        return
     with _progress(conversion.is_model) as progress:
         written = conversion.save(output, force=force, progress=progress)
     for name in written.removed:
@@ -86,7 +87,7 @@ def _with_tokens(template: Template, tokens: dict[str, str]) -> Template:
 
 
 def report(conversion: Conversion) -> None:
-    width = max(len(outcome.area) for outcome in conversion.proof)
+    width = max((len(outcome.area) for outcome in conversion.proof), default=0)
     for area, status, detail, *_ in conversion.proof:
         shown = click.style(status, fg=_COLOURS[status]) + (f": {printable(detail)}" if detail else "")
         click.echo(f"{area:{width}}  {shown}", err=True)

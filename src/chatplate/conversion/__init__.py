@@ -21,7 +21,7 @@ _WRITERS: dict[str, Callable[[Template, Settings], Draft]] = {
     "hf": jinja.write_for_model,
     "gguf": jinja.write_for_model,
 }
-TARGETS = tuple(_WRITERS)
+TARGETS = (*_WRITERS, "kubeai")
 
 
 def convert(
@@ -39,6 +39,10 @@ def convert(
     """
     if not isinstance(template, Template):
         raise Error(f"convert takes a Template, not {type(template).__name__}: chatplate.load makes one")
+    if target == "kubeai":
+        from chatplate.conversion.kubeai import convert_declared
+
+        return convert_declared(template, lossy)
     if target not in _WRITERS:
         raise Error(f"{target!r} is not a target: choose from {', '.join(TARGETS)}")
     if template.origin.fallback:

@@ -143,20 +143,12 @@ def write(template: Template, settings: Settings) -> Draft:
     base = settings.base or (str(template.model.path.absolute()) if template.model.path else "")
     if not base:
         notes += (f"FROM names {_UNKNOWN_BASE}: change it, or give the model with --base",)
-    lines = [
-        f"FROM {_value(base or _UNKNOWN_BASE, 'the base model', bare=True)}",
-        f"TEMPLATE {_value(text, 'the template')}",
-    ]
-    lines += [f"SYSTEM {_value(preamble.system, 'the system text')}"] if preamble.system else []
-    lines += [f"MESSAGE {role} {_value(said, 'a message')}" for role, said in preamble.messages]
-    lines += [f"PARAMETER stop {_value(stop, 'the stop string')}" for stop in settings.stop]
-    lines += [f"PARAMETER num_ctx {settings.context_length:d}"] if settings.context_length else []
-    modelfile = "\n".join(lines) + "\n"
-    reading = dialects.read(modelfile, name="Modelfile", dialect="ollama")
+    written = modelfile(base or _UNKNOWN_BASE, text, settings, preamble)
+    reading = dialects.read(written, name="Modelfile", dialect="ollama")
     assert reading.script
     outcomes: tuple[Outcome, ...] = () if is_copy else token_outcomes(template)
     return Draft(
-        {"Modelfile": modelfile},
+        {"Modelfile": written},
         Template(reading.script),
         notes,
         outcomes,
@@ -164,6 +156,17 @@ def write(template: Template, settings: Settings) -> Draft:
         is_copy,
         adds_bos=bool(bos),
     )
+
+
+def modelfile(base: str, text: str | None, settings: Settings, preamble: Preamble | None = None) -> str:
+    lines = [f"FROM {_value(base, 'the base model', bare=True)}"]
+    lines += [f"TEMPLATE {_value(text, 'the template')}"] if text else []
+    if preamble:
+        lines += [f"SYSTEM {_value(preamble.system, 'the system text')}"] if preamble.system else []
+        lines += [f"MESSAGE {role} {_value(said, 'a message')}" for role, said in preamble.messages]
+    lines += [f"PARAMETER stop {_value(stop, 'the stop string')}" for stop in settings.stop]
+    lines += [f"PARAMETER num_ctx {settings.context_length:d}"] if settings.context_length else []
+    return "\n".join(lines) + "\n"
 
 
 def _go_template(plan: Plan) -> str:

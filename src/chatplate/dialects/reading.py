@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError
@@ -23,6 +24,7 @@ class Reading:
     name: str | None = None  # what the config calls the model
     preamble: Preamble = field(default_factory=Preamble)  # for whichever template wins; `script` has it
     prompts: Mapping[str, Script] = field(default_factory=dict)  # for "completion" and "edit" requests
+    manifest: Mapping[str, Any] | None = None  # the `kind: Model` document that says all this
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from pathlib import Path
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
 from chatplate.loading.choice import Provenance, choose, choose_given, choose_named
-from chatplate.loading.finding import Found, Source, find, find_all, find_text, with_tokenizer
+from chatplate.loading.finding import Source, find, find_all, read_source, with_tokenizer
+from chatplate.loading.found import Found, find_text
 from chatplate.model import Model
 from chatplate.template import Template
 
-__all__ = ["files_of", "from_text", "load", "load_all", "load_model", "reading_of"]
+__all__ = ["files_of", "from_text", "load", "load_all", "load_model", "read_source", "reading_of"]
 
 
 def load(

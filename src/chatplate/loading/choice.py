@@ -10,7 +10,7 @@ from chatplate.dialects import Reading
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError, TemplateError
 from chatplate.formats.builtins import Builtin, builtin_for_tokens, find_builtin
-from chatplate.loading.finding import Found
+from chatplate.loading.found import Found
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model
 from chatplate.rendering import JinjaScript, Script
@@ -61,7 +61,7 @@ def choose(found: Found, strict: bool) -> Template:
             place = found.model.templates["default"].place
             fault = f"has an unusable chat template ({place}{line}: {' '.join(error.cause.split()):.400})"
     name = found.model.name or found.place
-    if strict:
+    if strict or found.declared:
         raise SourceError(f"{name} {fault}: {_ADVICE}")
     builtin, why = _stand_in(found.model)
     _log.error("%s %s; using %s. To choose another, %s", name, fault, why, _ADVICE)

@@ -2,16 +2,16 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from chatplate import dialects, sources
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
-from chatplate.formats.builtins import Builtin, builtin_names, find_builtin
+from chatplate.formats.builtins import builtin_names, find_builtin
+from chatplate.loading.found import Found, as_saved
+from chatplate.manifests import is_manifest
 from chatplate.model import Model
-from chatplate.rendering import Script
 from chatplate.sources import Document
 
 Source = str | os.PathLike[str]
@@ -19,30 +19,6 @@ Source = str | os.PathLike[str]
 _OLLAMA = "ollama://"
 _MAX_CHAIN = 4  # configs that name configs
 _log = logging.getLogger("chatplate")
-
-
-@dataclass(frozen=True)
-class Found:
-    """What a source holds. With neither a built-in nor a script, the model's own template counts."""
-
-    model: Model
-    place: str
-    reading: Reading | None = None
-    builtin: Builtin | None = None
-    script: Script | None = None
-    stop: tuple[str, ...] = ()
-    files: tuple[Path, ...] = ()
-
-    @classmethod
-    def read(cls, reading: Reading, place: str, base: "Found", files: tuple[Path, ...] = ()) -> "Found":
-        """What a config says, over what is known of the model that it is for."""
-        model = replace(
-            base.model,
-            special_tokens={**reading.special_tokens, **base.model.special_tokens},
-            context_length=reading.context_length or base.model.context_length,
-        )
-        script, stop = reading.script or base.script, reading.stop or base.stop
-        return cls(model, place, reading, None, script, stop, (*files, *base.files))
 
 
 def find(source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0) -> Found:
@@ -62,28 +38,18 @@ def find_all(
             return [_with_model(dialects.read_ollama(source[len(_OLLAMA) :]), Document("", source), depth)]
         if (builtin := find_builtin(source)) and (names_first or not os.path.exists(source)):
             return [Found(Model(), builtin.name, builtin=builtin)]
-    held = _read(source, dialect)
+    held = read_source(source)
     if isinstance(held, Document) and dialect is None:
         held = sources.read_settings(held) or held
     if isinstance(held, Model):
         return [Found(held, held.name)]
-    # A new kind of document that is not a dialect, such as a manifest, is recognised here.
+    if is_manifest(held.text):
+        from chatplate.loading.declared import find_manifests
+
+        return find_manifests(held)
     folder = held.path.parent if held.path else None
     readings = dialects.read_all(held.text, name=held.name, folder=folder, dialect=dialect)
     return [_with_model(reading, held, depth) for reading in readings]
-
-
-def find_text(
-    text: str, model: Model, name: str, dialect: str | None, siblings: Mapping[str, str] | None
-) -> Found:
-    if builtin := find_builtin(text.strip()):
-        return Found(model, builtin.name, builtin=builtin)
-    text = _as_saved(text)
-    if dialect is None and (pasted := sources.read_settings(Document(text, name))):
-        tokens = {**pasted.special_tokens, **model.special_tokens}
-        return Found(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
-    reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
-    return Found.read(reading, name, Found(model, name))
 
 
 def with_tokenizer(model: Model, source: Source) -> Model:
@@ -92,7 +58,7 @@ def with_tokenizer(model: Model, source: Source) -> Model:
     if os.path.isfile(path / "tokenizer.json"):
         path /= "tokenizer.json"
     is_json = path.suffix.lower() == ".json" and os.path.isfile(path)
-    other = sources.read_tokenizer(path) if is_json else _read(source, None)
+    other = sources.read_tokenizer(path) if is_json else read_source(source)
     if not isinstance(other, Model):
         raise SourceError(f"{other.name} is not a tokenizer.json, a model folder or a Hub id")
     files = (*model.files, *other.files)
@@ -103,7 +69,7 @@ def with_tokenizer(model: Model, source: Source) -> Model:
     return replace(other, name=name, path=model.path, copies=model.copies, context_length=length, files=files)
 
 
-def _read(source: object, dialect: str | None) -> Model | Document:
+def read_source(source: object) -> Model | Document:
     if isinstance(source, os.PathLike):
         return sources.read_path(Path(os.fsdecode(source)))
     if not isinstance(source, str):
@@ -114,15 +80,10 @@ def _read(source: object, dialect: str | None) -> Model | Document:
     if os.path.lexists(path := source if is_text else os.path.expanduser(source)):
         return sources.read_path(Path(path))
     if is_text:
-        return Document(_as_saved(source), "<template>")
+        return Document(as_saved(source), "<template>")
     if sources.is_hub_id(source):
         return sources.read_url(f"hf://{source}")
     raise SourceError(_not_found(source))
-
-
-def _as_saved(text: str) -> str:
-    """Text that was read from a file by someone else, as in `"$(cat FILE)"`."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def _not_found(source: str) -> str:

@@ -36,7 +36,7 @@ def needed_markers(format: Format, tokens: Iterable[str] = ()) -> list[str]:
 def call_opening(format: Format, prompt: str, name: str | None = None) -> str:
     """The text to add to `prompt` so that the model has to call a tool, or the tool of this name.
 
-    Give the parser the prompt with this text in it, and then only what the model writes.
+    Give the parser the prompt without this text, and the text as the start of the reply.
     """
     syntax = grammars_of(format).syntax
     if syntax.calls is None:

@@ -14,7 +14,7 @@ from chatplate.sources.gguf import open_local, read_local_gguf
 from chatplate.sources.gguf_header import MAGIC
 
 # Each scheme's module under `sources`, imported on first use. It has `read(url) -> Model | Document`.
-SCHEMES = {"hf": "hub", "https": "web", "http": "web"}
+SCHEMES = {"hf": "hub", "https": "web", "http": "web", "s3": "s3", "cm": "configmap"}
 
 # Naming one of these names the model whose folder it is in.
 MODEL_FILES = frozenset({"tokenizer_config.json", "tokenizer.json", "chat_template.json", "config.json"})

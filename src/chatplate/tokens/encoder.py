@@ -37,8 +37,10 @@ class Encoder:
     def protect(self, chat: Chat, prompt: str) -> list[Piece] | None:
         """`chat`'s rendered prompt in pieces, or None if every control token in it is the template's own."""
         forged = self._tracer.forged(chat, prompt)
-        if not forged:
-            return None
+        return self.pieces(prompt, forged) if forged else None
+
+    def pieces(self, prompt: str, forged: set[int]) -> list[Piece]:
+        """`forged` are the places of the control tokens that are only text."""
         return [Piece(part, index % 2 == 1) for index, part in enumerate(self._split(prompt, forged)) if part]
 
     def segments(self, chat: Chat) -> list[Segment]:

@@ -1,0 +1,42 @@
+"""`chatplate controller`."""
+
+import logging
+
+import click
+
+from chatplate.extras import require_extra
+
+
+@click.command("controller")
+@click.option(
+    "-n", "--namespace", help="The namespace to watch, which must be KubeAI's.  [default: the current one]"
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="PREFIX",
+    envvar="CHATPLATE_ALLOW",
+    help="Let templates come from here, such as s3://bucket/folder, hf://owner or hf://.",
+)
+@click.option(
+    "--poll",
+    type=click.FloatRange(0.1),
+    default=60,
+    show_default=True,
+    help="Seconds between looks at S3 and the Hub.",
+)
+def command(namespace: str | None, allow: tuple[str, ...], poll: float) -> None:
+    """Keep a KubeAI Model in step with each chatplate.dev Model in a namespace.
+
+    \b
+    chatplate controller -n kubeai --allow s3://templates
+    """
+    require_extra("kube", "the controller")
+    if any(prefix.startswith("s3://") for prefix in allow):
+        require_extra("s3", "reading s3://")
+    import asyncio
+
+    from chatplate.kube.controller import control
+
+    logging.getLogger("chatplate").setLevel(logging.INFO)
+    asyncio.run(control(namespace, allow, poll))

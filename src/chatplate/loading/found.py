@@ -1,0 +1,55 @@
+"""What a source turns out to hold, before any template is compiled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chatplate import dialects, sources
+from chatplate.dialects import Reading
+from chatplate.formats.builtins import Builtin, find_builtin
+from chatplate.model import Model
+from chatplate.rendering import Script
+from chatplate.sources import Document
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a source holds. With neither a built-in nor a script, the model's own template counts."""
+
+    model: Model
+    place: str
+    reading: Reading | None = None
+    builtin: Builtin | None = None
+    script: Script | None = None
+    stop: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    declared: bool = False  # the user named this model for its template, so there is no falling back
+
+    @classmethod
+    def read(cls, reading: Reading, place: str, base: "Found", files: tuple[Path, ...] = ()) -> "Found":
+        """What a config says, over what is known of the model that it is for."""
+        model = replace(
+            base.model,
+            special_tokens={**reading.special_tokens, **base.model.special_tokens},
+            context_length=reading.context_length or base.model.context_length,
+        )
+        script, stop = reading.script or base.script, reading.stop or base.stop
+        return cls(model, place, reading, None, script, stop, (*files, *base.files))
+
+
+def find_text(
+    text: str, model: Model, name: str, dialect: str | None, siblings: Mapping[str, str] | None
+) -> Found:
+    if builtin := find_builtin(text.strip()):
+        return Found(model, builtin.name, builtin=builtin)
+    text = as_saved(text)
+    if dialect is None and (pasted := sources.read_settings(Document(text, name))):
+        tokens = {**pasted.special_tokens, **model.special_tokens}
+        return Found(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
+    reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
+    return Found.read(reading, name, Found(model, name))
+
+
+def as_saved(text: str) -> str:
+    """Text that was read from a file by someone else, as in `"$(cat FILE)"`."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
