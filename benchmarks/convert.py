@@ -54,9 +54,7 @@ def main(folder: str) -> None:
     subprocess.run([sys.executable, "-m", "chatplate", "check", "--json", *paths], capture_output=True)
     took = time.perf_counter() - start
     ratio = took / sum(each["Jinja2"] for each in times)
-    print(
-        f"\nOne check of all {len(paths)} takes {duration(took)}, {ratio:.1f}x Jinja2's compiling."
-    )
+    print(f"\nOne check of all {len(paths)} takes {duration(took)}, {ratio:.1f}x Jinja2's compiling.")
 
 
 if __name__ == "__main__":

@@ -64,5 +64,9 @@ class SourceError(Error):
     """A file, model or URL could not be read or written."""
 
 
+class NotATemplateError(SourceError):
+    """A text has no place for any message."""
+
+
 class ConversionError(Error):
     """A template cannot be written for a target without changing its prompts."""

@@ -67,6 +67,11 @@ class Model:
                 winners.setdefault(copy.name, copy)
         return winners
 
+    def disagrees(self, copy: TemplateCopy) -> bool:
+        """With the copy of that name that counts. Jinja ignores the kind of line end, and a final one."""
+        texts = (copy.text, self.templates.get(copy.name, copy).text)
+        return len({text.replace("\r\n", "\n").removesuffix("\n") for text in texts}) > 1
+
     def address(self, copy: TemplateCopy) -> str:
         """What messages call one of its templates."""
         is_clear = copy.name == "default" or copy.place.removesuffix(".jinja").endswith(copy.name)

@@ -57,7 +57,10 @@ def test_a_manifest_is_a_source_like_any_other():
         (model("m", "OLlama", chatTemplate="chatml", env={"BASH_ENV": "/a"}), "BASH_ENV clashes"),
         (model("m", files={"/t": "{% if %}"}, args=["--chat-template", "/t"]), "/t, line 1"),
         (model("m", chatTemplate="{{ 'nothing' }}"), "no message's text"),
-        (model("m", "OLlama", chatTemplate=template("t").replace("</t>", "{{ eos_token }}")), "specialTokens"),
+        (
+            model("m", "OLlama", chatTemplate=template("t").replace("</t>", "{{ eos_token }}")),
+            "specialTokens",
+        ),
         (model("m", "Infinity", chatTemplate="chatml"), "VLLM or OLlama"),
         (model("m", chatTemplateUrl="cm://a"), "did you mean chatTemplateURL"),
         (model("m" * 41), "up to 40"),

@@ -94,8 +94,8 @@ def tiny_gguf(path, template=None, control=(), script=(), add_bos=True):
     return path
 
 
-def gguf_from_folder(folder, path):
-    """SmolLM2's safetensors folder as an F16 GGUF, with its own template."""
+def gguf_from_folder(folder, path, with_template=True):
+    """SmolLM2's safetensors folder as an F16 GGUF."""
 
     def read(name):
         return json.loads((folder / name).read_bytes())
@@ -113,7 +113,8 @@ def gguf_from_folder(folder, path):
     )
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(read("tokenizer_config.json")["chat_template"])
+    if with_template:
+        writer.add_chat_template(read("tokenizer_config.json")["chat_template"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}

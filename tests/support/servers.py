@@ -47,9 +47,10 @@ def answers(url, context=None):
 
 
 @contextmanager
-def running(command, ready, env=None, timeout=90):
+def running(command, ready, env=None, timeout=90, log=None):
     """Runs `command` for the length of the block, which starts once `ready()` is true."""
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as own_log:
+        log = log or own_log
         process = subprocess.Popen(
             list(map(str, command)), env={**os.environ, **(env or {})}, stdout=log, stderr=log
         )

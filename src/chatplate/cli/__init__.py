@@ -1,7 +1,6 @@
 """The `chatplate` command. Each subcommand is the `command` of the module with its name."""
 
 import io
-import logging
 import os
 import sys
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from chatplate.cli.escaping import printable
+from chatplate.cli.log import start_log
 from chatplate.errors import Error
 
 COMMANDS = ("render", "inspect", "templates", "check", "convert", "serve", "playground", "controller")
@@ -51,17 +51,10 @@ def _drop_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-class _StderrLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(f"{record.levelname.lower()}: {self.format(record)}", keep="\n"), err=True)
-
-
 @click.group("chatplate", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="chatplate")
 def main() -> None:
     """One chat template, the right prompt, on every engine."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
-    logger = logging.getLogger("chatplate")
-    if not logger.handlers:
-        logger.addHandler(_StderrLog())
+    start_log()

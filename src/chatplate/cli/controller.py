@@ -1,9 +1,8 @@
 """`chatplate controller`."""
 
-import logging
-
 import click
 
+from chatplate.cli.log import start_server_log
 from chatplate.extras import require_extra
 
 
@@ -38,5 +37,5 @@ def command(namespace: str | None, allow: tuple[str, ...], poll: float) -> None:
 
     from chatplate.kube.controller import control
 
-    logging.getLogger("chatplate").setLevel(logging.INFO)
+    start_server_log()
     asyncio.run(control(namespace, allow, poll))

@@ -8,7 +8,7 @@ import click
 
 from chatplate.cli.escaping import printable
 from chatplate.cli.options import template_source
-from chatplate.model import Model, TemplateCopy
+from chatplate.model import TemplateCopy
 from chatplate.template import Template
 
 Row = tuple[str, str]
@@ -69,14 +69,8 @@ def _describe_copy(copy: TemplateCopy, template: Template) -> dict[str, Any]:
         "used": template.model.address(copy) in {template.origin.place, *in_use},
         "outranked": template.model.templates.get(copy.name) is not copy,
         "fault": copy.fault,
-        "differs": _differs(copy, template.model),
+        "differs": template.model.disagrees(copy),
     }
-
-
-def _differs(copy: TemplateCopy, model: Model) -> bool:
-    """From the copy of that name that counts. Jinja ignores the kind of line end, and a final one."""
-    texts = (copy.text, model.templates.get(copy.name, copy).text)
-    return len({text.replace("\r\n", "\n").removesuffix("\n") for text in texts}) > 1
 
 
 def _print_table(facts: Mapping[str, Any]) -> None:

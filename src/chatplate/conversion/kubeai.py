@@ -16,7 +16,7 @@ from chatplate.dialects.safe_yaml import dump_yaml
 from chatplate.errors import Error, SourceError
 from chatplate.loading.choice import choose
 from chatplate.loading.declared import Fetch, declaration, fetcher, found_in
-from chatplate.loading.usable import require_usable
+from chatplate.loading.usable import require_working
 from chatplate.manifests import KUBEAI_GROUP
 from chatplate.manifests.limits import check_limits
 from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, find_flag, is_model, parse
@@ -80,10 +80,7 @@ def declare(
 def _converted(manifest: Manifest, template: Template, origin: str, lossy: bool) -> Declared:
     # vLLM supplies the model's tokens, so any will do to see whether the template works.
     for script in filter(None, (template.script, template.tool_script)):
-        try:
-            require_usable(Renderer(script, {**_ANY_TOKENS, **template.model.special_tokens}))
-        except Error as error:
-            raise error if getattr(error, "name", "") else SourceError(f"{script.name}: {error}") from None
+        require_working(Renderer(script, {**_ANY_TOKENS, **template.model.special_tokens}))
     if manifest.spec.get("engine") == "VLLM":
         if template.script.dialect == "jinja" and not template.tool_script:
             return Declared(template.script.source, origin)

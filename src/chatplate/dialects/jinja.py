@@ -9,7 +9,7 @@ from chatplate.errors import TemplateSyntaxError
 from chatplate.rendering import JinjaScript
 
 
-def _looks_escaped(source: str) -> bool:
+def looks_escaped(source: str) -> bool:
     return "\n" not in source.strip() and ('\\"' in source or "\\n" in source)
 
 
@@ -19,7 +19,7 @@ def explaining_escapes(source: str) -> Iterator[None]:
     try:
         yield
     except TemplateSyntaxError as error:
-        if _looks_escaped(source) and "\\" in error.cause:
+        if looks_escaped(source) and "\\" in error.cause:
             error.cause += (
                 r"; the template seems to be copied from a JSON string, with its \n and \" still escaped:"
                 " decode it first, or give the JSON file itself"
@@ -34,5 +34,5 @@ class _OneLineJinja(JinjaScript):
 
 
 def read(document: Document) -> list[Reading]:
-    kind = _OneLineJinja if _looks_escaped(document.text) else JinjaScript
+    kind = _OneLineJinja if looks_escaped(document.text) else JinjaScript
     return [Reading("jinja", kind(document.text, document.name))]

@@ -2,7 +2,7 @@
 
 import re
 
-from chatplate.errors import SourceError
+from chatplate.errors import NotATemplateError, SourceError
 
 SYSTEM_MARKERS = ("system_message", "system_prompt", "system")
 PROMPT_MARKERS = ("prompt", "instruction", "user_message", "user_prompt", "user", "input", "question")
@@ -78,7 +78,7 @@ def template_dialect(text: str, name: str) -> str:
         return "thebloke"
     if "{{" in text:
         return "jinja"
-    raise SourceError(
+    raise NotATemplateError(
         f"{name}: this is not a template: "
         + (
             "it has no {% %}, {{ }} or {prompt}, so no message could reach the prompt"

@@ -54,6 +54,10 @@ class Shapes:
         """What becomes of `probe.chat` on an engine that does no fitting."""
         return judge(self.renderer, twin_of(probe.chat, self.cuts))
 
+    def alone(self, probe: Probe) -> Verdict:
+        """What the probe's own shape does to it, once all that earlier probes need is done."""
+        return self._attempt(probe, ())
+
     def to_dict(self) -> dict[str, dict[str, str]]:
         """For each group and shape: "yes", "no", or "fitted: " and the names of the rules that it needs."""
         groups: dict[str, dict[str, str]] = {}

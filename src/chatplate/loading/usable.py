@@ -21,6 +21,15 @@ _DOCUMENTS = [{"title": "T", "text": "D"}]
 _SUPPLIED = {"messages", "tools", "documents", "add_generation_prompt", "raise_exception", "strftime_now"}
 
 
+def require_working(renderer: Renderer) -> None:
+    """`require_usable`, with the template's name in every error."""
+    try:
+        require_usable(renderer)
+    except TemplateError as error:
+        error.name = error.name or renderer.script.name
+        raise
+
+
 def require_usable(renderer: Renderer) -> None:
     """Raises the first fault, unless some chat gets through. For most templates the first does."""
     if not _is_unicode(renderer.script.source):

@@ -67,6 +67,12 @@ class Encoder:
         prompt = self._render(chat)
         return self._tokenizer.encode(self._split(prompt, self._tracer.forged(chat, prompt)))
 
+    def encode_pieces(self, pieces: list[Piece]) -> list[int]:
+        parts = [""]
+        for text, is_control in pieces:
+            parts[-1:] = [parts[-1], text, ""] if is_control else [parts[-1] + text]
+        return self._tokenizer.encode(parts)
+
     def encode_with_mask(self, chat: Chat) -> tuple[list[int], list[int]]:
         prompt = self._render(chat)
         parts = self._split(prompt, self._tracer.forged(chat, prompt))

@@ -1,0 +1,115 @@
+"""Finds a template's faults before its users do."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+
+from chatplate.checks import shapes, source, tokens, turns
+from chatplate.checks.findings import RULES, SEVERITIES, Finding, finding_for
+from chatplate.errors import Error, TemplateError
+from chatplate.formats.builtins import find_builtin
+from chatplate.loading.usable import require_usable
+from chatplate.model import Model, TemplateCopy
+from chatplate.rendering import JinjaScript
+from chatplate.template import Template
+
+__all__ = ["RULES", "Finding", "check", "finding_for"]
+
+
+def check(
+    template: Template,
+    *,
+    ignore: Collection[str] = (),
+    against: str | None = None,
+    engine_model: str | None = None,
+) -> list[Finding]:
+    """Errors first. `against` is the URL of a llama-server or an Ollama, whose prompts are compared too."""
+    if not isinstance(template, Template):
+        raise Error(f"check takes a Template, not {type(template).__name__}: chatplate.load makes one")
+    require_rules(ignore)
+    found = list(_in_model(template) if _is_models_own(template) else _in_template(template))
+    if against:
+        from chatplate.checks.against import compare
+
+        found += compare(template, against, engine_model)
+    kept = (finding for finding in found if finding.rule not in ignore)
+    return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def require_rules(names: Collection[str]) -> None:
+    for name in names:
+        if name not in RULES:
+            near = get_close_matches(name, RULES, n=1)
+            raise Error(f"there is no rule {name!r}" + (f": did you mean {near[0]}?" if near else ""))
+
+
+def _is_models_own(template: Template) -> bool:
+    model = template.model
+    default = model.templates.get("default")
+    return template.origin.fallback or (
+        default is not None and template.origin.place == model.address(default)
+    )
+
+
+def _in_model(template: Template) -> Iterator[Finding]:
+    """Each of its named templates. A cause that they share is reported once."""
+    model = template.model
+    for copy in model.copies:
+        if model.disagrees(copy):
+            message = f"it differs from {model.templates[copy.name].place}, and engines do not all read the same one"
+            yield Finding.of("copies-disagree", message, place=model.address(copy))
+    if not (default := model.templates.get("default")) or not (default.text.strip() or default.fault):
+        yield Finding.of("missing-template", "the model has no default chat template", place=model.name)
+    seen = set()
+    for copy in model.templates.values():
+        for finding in _in_copy(copy, template):
+            needs_input = finding.rule == "needs-input" and copy.name != "default"
+            if (finding.rule, finding.message) not in seen and not needs_input:
+                seen.add((finding.rule, finding.message))
+                yield replace(finding, place=model.address(copy))
+
+
+def _in_copy(copy: TemplateCopy, template: Template) -> Iterator[Finding]:
+    text, model = copy.text.strip(), template.model
+    if copy.fault:
+        yield Finding.of("compile-error", copy.fault)
+    elif text and "{" not in text:
+        known = ", which chatplate takes for its built-in" if find_builtin(text) else ""
+        yield Finding.of(
+            "not-a-template", f"it is only {text!r:.80}{known}: other engines make that the whole prompt"
+        )
+    elif copy.name == "default" and not template.origin.fallback:
+        yield from _in_template(template)
+    elif text:
+        yield from _in_text(copy.text, model)
+
+
+def _in_text(text: str, model: Model) -> Iterator[Finding]:
+    try:
+        template = Template(JinjaScript(text), model=model)
+    except TemplateError as error:
+        yield finding_for(error, text)
+    else:
+        yield from _in_template(template)
+
+
+def _in_template(template: Template) -> Iterator[Finding]:
+    found = list(source.check(template))
+    if (
+        not {"bos_token", "eos_token"} & template.model.special_tokens.keys()
+        and template.script.dialect == "jinja"
+    ):
+        stand_ins = {"bos_token": "<s>", "eos_token": "</s>"}  # with no model, as any model would supply
+        template = Template(
+            template.script, special_tokens=stand_ins, stop=template.declared_stop, model=template.model
+        )
+    try:
+        require_usable(template.variant().renderer)
+        found += shapes.check(template)
+        found += turns.check(template)
+        found += tokens.check(template)
+        found += source.triggers(template)
+    except TemplateError as error:
+        if (failure := finding_for(error)).rule not in (finding.rule for finding in found):
+            found.append(failure)
+    return (replace(finding, place=finding.place or template.script.name) for finding in found)

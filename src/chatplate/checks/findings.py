@@ -1,0 +1,107 @@
+"""The rules, and what is reported under them."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
+
+from chatplate.dialects.jinja import looks_escaped
+from chatplate.errors import (
+    Error,
+    LimitError,
+    NotATemplateError,
+    SandboxError,
+    TemplateError,
+    TemplateSyntaxError,
+)
+from chatplate.rendering import Message
+
+Severity = Literal["error", "warning"]
+SEVERITIES = ("error", "warning")
+
+
+class Rule(NamedTuple):
+    severity: Severity  # unless the finding says otherwise
+    advice: str
+
+
+RULES = {
+    "unreadable": Rule("error", "Fix the file or the address."),
+    "missing-template": Rule(
+        "error", "Add one with `chatplate convert MODEL --template T --to gguf` or `--to hf`."
+    ),
+    "not-a-template": Rule(
+        "error", "Put the template's text there. `chatplate templates NAME` prints a built-in's."
+    ),
+    "compile-error": Rule("error", "Fix the syntax."),
+    "render-error": Rule("error", "Make the template work for this conversation."),
+    "needs-input": Rule("warning", "Give what it needs a default, or document it."),
+    "copies-disagree": Rule(
+        "warning", "Make them one with `chatplate convert MODEL --to hf -o MODEL --force`."
+    ),
+    "json-escapes": Rule("error", "Decode the JSON string, or take the template from the JSON file itself."),
+    "dropped-message": Rule("error", "Write this text, or refuse it with raise_exception."),
+    "python-value": Rule("error", "Test the value's type, and write its text."),
+    "encoded-twice": Rule("error", "Apply tojson only to arguments that are not a string already."),
+    "refused-shape": Rule("warning", "Accept these shapes, or have clients avoid them."),
+    "missing-generation-prompt": Rule(
+        "error", "Write the assistant's opening when add_generation_prompt is true."
+    ),
+    "constant-generation-prompt": Rule("warning", "Put it inside {% if add_generation_prompt %}."),
+    "generation-prompt-mismatch": Rule("warning", "Open a new answer as the earlier ones are opened."),
+    "double-bos": Rule(
+        "error", "Write BOS once, as the very first text; for Ollama and LocalAI, not at all."
+    ),
+    "missing-bos": Rule("warning", "Start the template with {{ bos_token }}."),
+    "unstopped-turn": Rule("error", "Make it one of the model's EOS tokens, or a stop string."),
+    "unknown-marker": Rule(
+        "warning", "Unless the model was trained on it as plain text, this is another model's template."
+    ),
+    "unparsable-calls": Rule("warning", "Write the name and the arguments as JSON, between markers."),
+    "unstable-prefix": Rule("warning", "Write earlier turns the same way whatever follows them."),
+    "date-dependent": Rule(
+        "warning", "Expect the engine's cache to miss when it changes, or pin it with a variable."
+    ),
+    "sandbox": Rule("error", "Do not run this template in an engine without a sandbox."),
+    "runaway": Rule("error", "Do not run this template in an engine without limits."),
+    "hidden-characters": Rule("warning", "Remove them, unless the model was trained with them."),
+    "hidden-trigger": Rule(
+        "warning", "Read that part of the template: a backdoor looks like this, as does a switch."
+    ),
+    "engine-differs": Rule(
+        "error", "Give the engine the template with `chatplate convert`, or use `chatplate serve`."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    advice: str
+    place: str = ""
+    line: int | None = None
+    conversation: list[Message] | None = None  # the smallest that shows it
+
+    @classmethod
+    def of(cls, rule: str, message: str, severity: Severity | None = None, **details: Any) -> "Finding":
+        return cls(rule, severity or RULES[rule].severity, message, RULES[rule].advice, **details)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def finding_for(error: Error, source: str = "", conversation: list[Message] | None = None) -> Finding:
+    """For a template that could not be loaded or run."""
+    if not isinstance(error, TemplateError):
+        return Finding.of(
+            "not-a-template" if isinstance(error, NotATemplateError) else "unreadable", str(error)
+        )
+    rules = {SandboxError: "sandbox", LimitError: "runaway", TemplateSyntaxError: "compile-error"}
+    rule = rules.get(type(error), "render-error")
+    if (
+        rule == "compile-error"
+        and "\\" in error.cause
+        and ("JSON string" in error.cause or looks_escaped(source))
+    ):
+        rule = "json-escapes"
+    return Finding.of(rule, error.cause, place=error.name, line=error.line, conversation=conversation)

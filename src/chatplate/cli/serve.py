@@ -1,0 +1,76 @@
+"""`chatplate serve`."""
+
+from typing import Any
+
+import click
+
+from chatplate.cli.log import start_server_log
+from chatplate.cli.options import source_options
+from chatplate.extras import require_extra
+from chatplate.loopback import is_loopback
+from chatplate.server.settings import Settings
+
+_EXAMPLES = """\b
+Examples:
+  chatplate serve model.gguf --template fixed.jinja -- --n-gpu-layers 99
+  chatplate serve model.gguf --backend http://127.0.0.1:11434 --backend-model llama3.2
+  chatplate serve models.yaml --backend http://127.0.0.1:8080 --workers 2
+"""
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What follows -- is for llama-server."""
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["engine_args"] = tuple(args[cut + 1 :])
+        return rest
+
+
+@click.command("serve", cls=_Command, epilog=_EXAMPLES, context_settings={"show_default": True})
+@click.argument("sources", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--backend", metavar="URL", help="A running engine. Without it, llama-server is started.")
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "llama.cpp", "ollama", "vllm"], case_sensitive=False),
+    default="auto",
+)
+@click.option("--backend-model", metavar="NAME", help="The engine's name for the model.")
+@click.option("--backend-key", envvar="CHATPLATE_BACKEND_KEY", show_envvar=True, help="The engine's API key.")
+@click.option("--name", help="The name that clients know the model by.")
+@click.option("--host", default=Settings.host)
+@click.option("--port", type=click.IntRange(0, 65535), default=Settings.port)
+@click.option("--api-key", envvar="CHATPLATE_API_KEY", show_envvar=True, help="Clients must send this key.")
+@click.option("--no-api-key", is_flag=True, help="Serve other machines without a key.")
+@click.option("--workers", type=click.IntRange(1), default=Settings.workers, help="Processes.")
+@click.option(
+    "--max-body", type=click.IntRange(1), default=Settings.max_body, help="The largest request, in bytes."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.1),
+    default=Settings.timeout,
+    help="Seconds that an engine may be silent.",
+)
+@click.option("-v", "--verbose", is_flag=True, help="Log every prompt.")
+@source_options
+def command(no_api_key: bool, **options: Any) -> None:
+    """Serve OpenAI's API with MODEL's template, in front of llama-server, Ollama or vLLM.
+
+    MODEL is any source, a file of `kind: Model` manifests, or LocalAI configs.
+    """
+    settings = Settings(**options)
+    if not (settings.api_key or no_api_key or is_loopback(settings.host)):
+        raise click.UsageError(
+            f"{settings.host} can be reached from other machines: set CHATPLATE_API_KEY, or pass --no-api-key"
+        )
+    if settings.backend and not settings.backend.startswith(("http://", "https://")):
+        raise click.UsageError("--backend must start with http:// or https://")
+    if settings.backend and settings.engine_args:
+        raise click.UsageError(
+            "what follows -- is for the llama-server that is started when there is no --backend"
+        )
+    require_extra("serve", "serving")
+    from chatplate.server.process import serve
+
+    serve(settings, start_server_log)
