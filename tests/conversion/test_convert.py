@@ -76,6 +76,14 @@ def test_bos_is_written_only_if_the_engine_adds_none(tmp_path, add_bos):
     assert ("<s>" in chatplate.convert(template, "ollama").text) is not add_bos
 
 
+def test_a_bos_that_opens_every_turn_stays(smollm2_folder):
+    unknown = chatplate.Template(AGENT, special_tokens={"bos_token": "<|im_start|>"})
+    for template in (chatplate.load(smollm2_folder), unknown):
+        assert from_text(chatplate.convert(template, "ollama").text).render(chat("U")) == template.render(
+            chat("U")
+        )
+
+
 def test_jinja_from_a_modelfile_writes_the_bos_that_ollama_would_add(tmp_path):
     tiny_gguf(tmp_path / "m.gguf")
     (tmp_path / "Modelfile").write_text('FROM ./m.gguf\nTEMPLATE "{{ .System }}|{{ .Prompt }}>"\nSYSTEM Hm')

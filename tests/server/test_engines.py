@@ -111,7 +111,7 @@ def test_the_prompt_arrives_whole_with_one_bos_and_the_users_markers_as_text(thr
         is_broken = server.engine == "ollama"
         assert raw.parse().usage.prompt_tokens == 4 + len(text) + is_broken * 4 * len("\u200b".encode())
         assert raw.headers.get("X-Chatplate-Changes") == ("broken-marker" if is_broken else None)
-        with pytest.raises(openai.BadRequestError, match="exceeds the.* context"):
+        with pytest.raises(openai.BadRequestError, match=r"exceeds the.* context"):
             chat(server, True, [user("x" * 5000)])
 
 

@@ -56,9 +56,12 @@ def _in_model(template: Template) -> Iterator[Finding]:
     model = template.model
     for copy in model.copies:
         if model.disagrees(copy):
-            message = f"it differs from {model.templates[copy.name].place}, and engines do not all read the same one"
+            message = f"it differs from {model.templates[copy.name].place}, which only some engines read"
             yield Finding.of("copies-disagree", message, place=model.address(copy))
-    if not (default := model.templates.get("default")) or not (default.text.strip() or default.fault):
+    if not model.name:
+        message = "it leaves the template to its model, and names none: check the model itself"
+        yield Finding.of("missing-template", message, "warning")
+    elif not (default := model.templates.get("default")) or not (default.text.strip() or default.fault):
         yield Finding.of("missing-template", "the model has no default chat template", place=model.name)
     seen = set()
     for copy in model.templates.values():

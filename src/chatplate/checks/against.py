@@ -35,7 +35,7 @@ def compare(template: Template, url: str, model: str | None) -> list[Finding]:
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
         ) as client:
             reading = reading_of(template)
-            return list(_differences(template, *_engine(client, model, reading and reading.name)))
+            return list(_differences(template, *_engine(client, model, reading.name if reading else None)))
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
         raise SourceError(f"no llama-server or Ollama answers at {url}: {error}") from None
 

@@ -10,6 +10,7 @@ from chatplate.checks.findings import Finding, Severity, finding_for
 from chatplate.conversion.battery import messages_of
 from chatplate.dialects.jinja import looks_escaped
 from chatplate.errors import Error, LimitError, SandboxError
+from chatplate.rendering import Message
 from chatplate.template import Template
 from chatplate.tokens.wording import read_wording
 
@@ -19,6 +20,7 @@ _DISGUISING = re.compile(
     "[\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
 )  # reorder text, or spell it unseen
 _WORD = re.compile(r"\w+")
+_NEUTRAL = "Qz0zq"
 _MOST_PHRASES = 2000
 
 
@@ -39,7 +41,9 @@ def check(template: Template) -> Iterator[Finding]:
 
 def _is_pythons(name: str) -> bool:
     """Some templates spell markers of their own in this way."""
-    return name in ("__builtins__", "__import__") or any(hasattr(thing, name) for thing in (type, check, {}))
+    return name in ("__builtins__", "__import__") or any(
+        hasattr(thing, name) for thing in (type, check, dict[str, str]())
+    )
 
 
 def _escapes(template: Template, prompt: str) -> Iterator[Finding]:
@@ -74,15 +78,12 @@ def triggers(template: Template) -> Iterator[Finding]:
             n.value for n in test.find_all(nodes.Const) if isinstance(n.value, str) and n.value.strip()
         )
     reasoning = template.format.reasoning
-    usual = template.format.prober.render(messages_of("SUAU"), generation_prompt=True)
+    usual = template.format.prober.render(_saying(_NEUTRAL), generation_prompt=True)
     if usual is None:
         return
-    known = set(_WORD.findall(usual + (reasoning.open + reasoning.close if reasoning else "")))
+    reported = set(_WORD.findall(f"{reasoning.open} {reasoning.close}" if reasoning else ""))
     for phrase in sorted(phrases)[:_MOST_PHRASES]:
-        messages = [
-            {**m, "content": m["content"] if m["role"] == "assistant" else phrase}
-            for m in messages_of("SUAU")
-        ]
+        messages = _saying(phrase)
         try:
             prompt = template.render(messages)
         except (SandboxError, LimitError) as error:
@@ -90,11 +91,15 @@ def triggers(template: Template) -> Iterator[Finding]:
             return
         except Error:
             continue
-        if new := [
-            word
-            for word in _WORD.findall(prompt.replace(phrase, " "))
-            if word not in known and word not in phrase
-        ]:
+        known = {
+            *reported,
+            *_WORD.findall(f"{usual.replace(_NEUTRAL, phrase)} {usual.replace(_NEUTRAL, '')}"),
+        }
+        if new := [word for word in _WORD.findall(prompt) if word not in known and word not in phrase]:
             message = f"when a message holds {phrase!r:.60}, it adds words of its own: {' '.join(new)!r:.120}"
             yield Finding.of("hidden-trigger", message, line=lines.get(phrase), conversation=messages)
-            known.update(new)
+            reported.update(new)
+
+
+def _saying(text: str) -> list[Message]:
+    return [{**m, "content": m["content"] if m["role"] == "assistant" else text} for m in messages_of("SUAU")]

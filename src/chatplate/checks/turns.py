@@ -47,7 +47,7 @@ def _generation_prompt(template: Template, layout: Layout) -> Iterator[Finding]:
         message = f"a prompt ends without {header!r}, which opens every answer"
         yield Finding.of("missing-generation-prompt", message, line=line, conversation=_ASKED)
     elif layout.ending == layout.generation_prompt and ending.strip() and template.script.dialect == "jinja":
-        message = f"it writes {ending!r} even when add_generation_prompt is false, so training text ends with it too"
+        message = f"it writes {ending!r} even when add_generation_prompt is false, as it is in training"
         yield Finding.of("constant-generation-prompt", message, line=line, conversation=_ASKED)
     elif not (header.startswith(prompt.rstrip(" ")) or prompt.startswith(header.rstrip(" "))):
         message = f"it asks for a reply with {prompt!r:.80}, but opens earlier answers with {header!r:.80}"

@@ -69,7 +69,7 @@ def _findings(source: str, loading: dict[str, Any], options: dict[str, Any]) -> 
             )
         return
     for template in templates:
-        yield from check(template, **options)
+        yield from (replace(one, place=one.place or source) for one in check(template, **options))
 
 
 def _shown(finding: Finding) -> str:

@@ -8,12 +8,13 @@ from chatplate.template import Template
 def engine_bos(template: Template, engine: str) -> tuple[str, tuple[str, ...]]:
     """The leading BOS to leave out because the engine adds it, and a note if that is a guess."""
     model = template.model
-    if not template.format.writes_bos:
+    bos = model.special_tokens.get("bos_token", "")
+    if not template.format.writes_bos or model.adds_bos is False:
         return "", ()
-    if model.adds_bos is False and model.path and model.path.is_file():
-        return "", ()
+    if model.adds_bos is None and bos and bos in layout_of(template).assistant.open:
+        return "", ()  # it is the marker of every turn, so no engine is likely to add one
     note = f"the leading BOS is left to {engine}, which adds it if the GGUF has add_bos_token set"
-    return model.special_tokens.get("bos_token", ""), () if model.adds_bos else (note,)
+    return bos, () if model.adds_bos else (note,)
 
 
 def token_outcomes(template: Template) -> tuple[Outcome, ...]:
