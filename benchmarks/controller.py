@@ -33,8 +33,11 @@ def main(crd: str, folder: Path) -> None:
             cluster.kubectl("delete", "--raw", "/apis/kubeai.org/v1/namespaces/default/models")
             with cluster.controller() as process:
                 time.sleep(3)
-                start, writes = time.perf_counter(), cluster.writes()
+                start = time.perf_counter()
                 cluster.apply(*ours)
+                # Listing them all is heavy enough to slow the server, so the last one is watched first.
+                last = ours[-1]["metadata"]["name"]
+                eventually(lambda name=last: "status" in cluster.get("chatplate.dev", "chatmodels", name), 120)
                 eventually(
                     lambda: all(
                         "status" in one for one in cluster.get("chatplate.dev", "chatmodels")["items"]

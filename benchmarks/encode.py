@@ -1,6 +1,6 @@
-"""Times `encode` beside transformers, and sends a million rows through the CLI.
+"""Times `encode` beside transformers, or sends a million rows through the CLI.
 
-python -m benchmarks.encode
+python -m benchmarks.encode [rows]
 """
 
 import json
@@ -27,6 +27,7 @@ def chats(count: int, length: int, skip: int = 0) -> list[Chat]:
     """Real prose and code that neither side has seen: Python's own library, 400 characters to a message."""
     paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     text = " ".join(" ".join(path.read_text("utf-8").split()) for path in paths)[skip:]
+    text = text.replace("<filename>", "filename")  # a control token, which only chatplate keeps as text
     texts = iter(text[start : start + 400] for start in range(0, len(text), 400))
     return [
         [{"role": ("user", "assistant")[n % 2], "content": next(texts)} for n in range(length)]

@@ -5,6 +5,7 @@ python -m benchmarks.serve
 
 import asyncio
 import json
+import secrets
 import shutil
 import sys
 import time
@@ -24,12 +25,14 @@ from tests.support.serving import serving
 from tests.support.templates import AGENT
 
 CHUNKS = 200
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
 
 async def _load(url: str, body: Any, seconds: float, connections: int, most: int) -> float:
     """Answers a second, from a client that does as little as it can."""
     place, data = urlsplit(url), json.dumps(body).encode()
     head = f"POST {place.path} HTTP/1.1\r\nHost: {place.netloc}\r\nContent-Type: application/json\r\n"
+    head += f"Authorization: Bearer {KEY}\r\n"
     request, done, start = (
         f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data,
         0,
@@ -145,7 +148,7 @@ def proxies(folder: Path) -> list[list[str]]:
         }
         (config := folder / "litellm.yaml").write_text(json.dumps({"model_list": [model]}))
         command = [litellm, "--config", config, "--host", "127.0.0.1", "--port", port, "--telemetry", "False"]
-        env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
+        env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
         stack.enter_context(
             running(command, lambda: answers(f"http://127.0.0.1:{port}/health/liveliness"), env)
         )
