@@ -37,7 +37,9 @@ def main(crd: str, folder: Path) -> None:
                 cluster.apply(*ours)
                 # Listing them all is heavy enough to slow the server, so the last one is watched first.
                 last = ours[-1]["metadata"]["name"]
-                eventually(lambda name=last: "status" in cluster.get("chatplate.dev", "chatmodels", name), 120)
+                eventually(
+                    lambda name=last: "status" in cluster.get("chatplate.dev", "chatmodels", name), 120
+                )
                 eventually(
                     lambda: all(
                         "status" in one for one in cluster.get("chatplate.dev", "chatmodels")["items"]

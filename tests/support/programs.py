@@ -1,4 +1,13 @@
-"""Writes random Jinja templates, from any source of choices."""
+"""Writes random Jinja templates, from any source of choices, and runs them beside transformers."""
+
+import copy
+import re
+
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
+from chatplate import Error
+from chatplate.engine import compile_source
+from tests.support.reference import outcome
 
 CONTEXT = {
     "a": "one two",
@@ -125,3 +134,14 @@ class Writer:
             (self.choose(lists[part[0]]) if part[0] in lists else makers[part[0]]()) + part[1:]
             for part in rest
         )
+
+
+ADDRESS = re.compile(r"0x[0-9a-f]{8}", re.IGNORECASE)
+
+
+def difference(source):
+    context = copy.deepcopy(CONTEXT)
+    theirs = outcome(Exception, lambda: _compile_jinja_template(source).render(copy.deepcopy(CONTEXT)))
+    ours = outcome(Error, lambda: compile_source(source, "generated").run(context))
+    assert context == CONTEXT
+    return None if ours == theirs or ADDRESS.search(theirs or "") else (ours, theirs)

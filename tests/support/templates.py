@@ -34,3 +34,23 @@ THINK_AND_CALL = [
     '{"name": "tide", "arguments": {"port": "Oslo"}}',
     "</tool_call>",
 ]
+
+
+def _calling(call):
+    return (
+        "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>{{ m.content or '' }}"
+        "{% for c in m.tool_calls or [] %}{% set f = c.function %}" + call + "{% endfor %}<|end|>{% endfor %}"
+        "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+    )
+
+
+# Beside AGENT's JSON: a name in tags, tagged arguments, and Python's syntax.
+CALL_STYLES = [
+    _calling("<|call|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|done|>"),
+    _calling(
+        "<call={{ f.name }}>{% for k, v in f.arguments | items %}<arg={{ k }}>{{ v }}</arg>{% endfor %}</call>"
+    ),
+    _calling(
+        "<|call|>[{{ f.name }}({% for k, v in f.arguments | items %}{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})]<|done|>"
+    ),
+]

@@ -1,0 +1,311 @@
+"""Each takes any bytes. Anything but the right result or a `chatplate.Error` is a fault."""
+
+import copy
+import json
+import re
+import struct
+import tempfile
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+import chatplate
+from chatplate import dialects
+from chatplate.dialects.recognition import MARKER
+from chatplate.loading import from_text
+from chatplate.model import Model
+from chatplate.replies.deltas import message_from
+from tests.support.conversations import TIDE
+from tests.support.programs import Writer, difference
+from tests.support.templates import AGENT, CALL_STYLES
+
+CALL = {"id": "call_1", "type": "function", "function": {"name": "tide", "arguments": {"port": "Oslo"}}}
+CHAT = [{"role": role, "content": f"{role} says"} for role in ("system", "user", "assistant", "user")]
+TOOL_CHAT = [CHAT[1], {"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "1.8 m"}]
+
+GO_WORDS = [
+    *("{{", "}}", "{{- ", " -}}", "{{ end }}", "{{ else }}", "{{ range .Messages }}", "{{ .Content }}"),
+    *("{{ if ", "{{ else if ", "{{ with ", "{{ range $i, $m := ", '{{ define "t" }}', '{{ template "t" '),
+    *("{{ break }}", "{{ continue }}", "{{/*", "*/}}", "{{ .Prompt }}", "{{ .Response }}", "{{ $x := "),
+    *(
+        f" {word} "
+        for word in "and or not eq ne lt ge len index slice print printf println json html js".split()
+    ),
+    *(
+        f" {word} "
+        for word in "urlquery call nil true $ $x $i $m . | := = 0 -1 1.5 0x1F 1e400 'a' 2i".split()
+    ),
+    *(f" .{word}" for word in "Messages Tools System Role Content ToolCalls Function Think".split()),
+    *(
+        ".Name",
+        ".Arguments",
+        ".Parameters",
+        ".Properties",
+        ' "%v" ',
+        ' "%5.2q" ',
+        ' "%[2]*d" ',
+        ' "\\u00e9" ',
+        "é",
+    ),
+]
+MODELFILE_WORDS = [
+    *(
+        f"\n{word} "
+        for word in "FROM TEMPLATE SYSTEM PARAMETER MESSAGE LICENSE ADAPTER RENDERER template #".split()
+    ),
+    *(
+        '"""',
+        "stop ",
+        "num_ctx ",
+        "user ",
+        "assistant ",
+        "\r\n",
+        "\ufeff",
+        "{{ .Prompt }}",
+        "{{ .System }}",
+        "é",
+        "9" * 5000,
+    ),
+]
+STRING_WORDS = [
+    "{prompt}",
+    "{system_message}",
+    "{system}",
+    "{ Instruction }",
+    "{{",
+    "}}",
+    "{%",
+    "\\n",
+    "<s>",
+    "é",
+]
+CONFIG_WORDS = [
+    *(
+        f"\n{key}: "
+        for key in "name template roles stopwords parameters config_file prompt_template settings ai_prompt".split()
+    ),
+    *(
+        f"\n  {key}: "
+        for key in "chat chat_message function completion model user jinja_template prompt_template".split()
+    ),
+    *(
+        "\nkind: Model\nspec:",
+        "\nmetadata: {name: m}",
+        "\n---",
+        "\n- ",
+        "&a ",
+        "*a",
+        "<<: ",
+        "!!binary ",
+        "null",
+        "2020-13-01",
+    ),
+    *(f"\n  {key}: " for key in "chatTemplate files args stop specialTokens contextLength engine".split()),
+    *("'{{.Input}}'", "'{{.Content}}'", "'{prompt}'", "chatml", "true", "[]", "{}", "[1]", "{1: 2}"),
+]
+JINJA_WORDS = [
+    *(
+        "{{ ",
+        " }}",
+        "{% ",
+        " %}",
+        "{%- ",
+        "{% for m in messages %}",
+        "{% endfor %}",
+        "{% endif %}",
+        "{% else %}",
+    ),
+    *(
+        "{{ m.content }}",
+        "{{ m.role }}",
+        "{{ m | tojson }}",
+        "{{ tools | tojson }}",
+        "{{ m.content | trim }}",
+    ),
+    *(
+        "{% if m.role == 'user' %}",
+        "{% if m.role == 'system' %}",
+        "{% if loop.first %}",
+        "{% if loop.last %}",
+    ),
+    *("{% if add_generation_prompt %}", "{% if m.tool_calls %}", "{{ m.tool_calls[0].function | tojson }}"),
+    *("{{ m.reasoning_content }}", "{{ raise_exception('no') }}", "{{ bos_token }}", "{{ eos_token }}"),
+    *("<|end|>", "<think>", "</think>", '"""', "{{ '{{' }}", "`", "\r", "é", "\u2028", "{{ '\\ud800' }}"),
+]
+
+
+def spelled(data, words):
+    """ASCII stands for itself, and any other byte for one of the words."""
+    return "".join(chr(byte) if byte < 128 else words[(byte - 128) % len(words)] for byte in data)
+
+
+def chooser(data):
+    rest = iter(data)
+    return lambda options: options[next(rest, 0) % len(options)]
+
+
+def use(template):
+    for messages, tools in ((CHAT, None), (TOOL_CHAT, [TIDE])):
+        with suppress(chatplate.Error):
+            assert isinstance(template.render(messages, tools, fit=False), str)
+
+
+def dialect(name, words, data):
+    with suppress(chatplate.Error):
+        if script := dialects.read(spelled(data, words), name="fuzzed", dialect=name).script:
+            use(chatplate.Template(script))
+
+
+def prompt_string(data):
+    with suppress(chatplate.Error):
+        script = dialects.read(spelled(data, STRING_WORDS), name="fuzzed", dialect="thebloke").script
+        prompt = chatplate.Template(script).render(CHAT[:2])
+        assert "user says" in prompt and "system says" in prompt and not MARKER.search(prompt)
+
+
+def config(data):
+    with suppress(chatplate.Error):
+        use(from_text(spelled(data, CONFIG_WORDS), Model()))
+
+
+def pipeline(data):
+    """A template that compiles goes through all that stands on its format."""
+    text = "{% for m in messages %}" + spelled(data[1:], JINJA_WORDS) + "{{ m.content }}<|end|>{% endfor %}"
+    with suppress(chatplate.Error):
+        template = chatplate.Template(text, special_tokens={"bos_token": "<s>", "eos_token": "</s>"})
+        chatplate.check(template)
+        template.parse("<think>a</think>b", tools=[TIDE])
+        assert "".join(segment.text for segment in template.segments(CHAT)) == template.render(CHAT)
+        chatplate.convert(template, chooser(data)(["ollama", "localai", "jan", "jan-parts", "thebloke"]))
+
+
+@cache
+def header():
+    def string(text):
+        return struct.pack("<Q", len(text)) + text.encode()
+
+    values = {
+        "general.architecture": b"\x08\0\0\0" + string("llama"),
+        "llama.context_length": struct.pack("<II", 4, 2048),
+        "tokenizer.ggml.model": b"\x08\0\0\0" + string("gpt2"),
+        "tokenizer.ggml.tokens": struct.pack("<IIQ", 9, 8, 3) + b"".join(map(string, ["a", "<s>", "</s>"])),
+        "tokenizer.ggml.token_type": struct.pack("<IIQ3i", 9, 5, 3, 1, 3, 3),
+        "tokenizer.ggml.bos_token_id": struct.pack("<II", 4, 1),
+        "tokenizer.ggml.eos_token_id": struct.pack("<II", 4, 2),
+        "tokenizer.ggml.add_bos_token": struct.pack("<I?", 7, True),
+        "tokenizer.chat_template": b"\x08\0\0\0" + string("{{ bos_token }}{{ messages }}"),
+    }
+    pairs = b"".join(string(key) + value for key, value in values.items())
+    tensor = string("t") + struct.pack("<IQIQ", 1, 8, 0, 0)
+    return b"GGUF" + struct.pack("<IQQ", 3, 1, len(values)) + pairs + tensor + bytes(64)
+
+
+def gguf(data):
+    """The bytes are edits to a sound file: where, and what. One left over cuts it short."""
+    file, whole = bytearray(header()), len(data) // 3 * 3
+    for place, value in struct.iter_unpack("<HB", data[:whole]):
+        file[place % len(file)] = value
+    with tempfile.TemporaryDirectory() as folder, suppress(chatplate.Error):
+        (path := Path(folder, "m.gguf")).write_bytes(file[: data[-1] * 2] if len(data) == whole + 1 else file)
+        use(template := chatplate.load(path))
+        template.segments(CHAT)
+        chatplate.convert(chatplate.load(path, template="chatml"), "gguf").save(Path(folder, "out.gguf"))
+
+
+@cache
+def styles():
+    """Each template, with the words of a reply that it would write."""
+    found = []
+    for source in (AGENT, *CALL_STYLES):
+        template = chatplate.Template(source)
+        prompt = template.render(TOOL_CHAT[:1], [TIDE])
+        reply = template.render(TOOL_CHAT[:2], [TIDE]).removeprefix(prompt)
+        assert template.parse(reply, prompt, [TIDE])["tool_calls"]
+        words = [
+            reply,
+            *re.findall(r"<[^>]*>|\w+|\W", reply),
+            "<think>",
+            "</think>",
+            "é",
+            "1e999",
+            "\\ud800",
+            "NaN",
+            "[" * 60,
+        ]
+        found.append((template, prompt, words))
+    return found
+
+
+def reply(data):
+    choose = chooser(data)
+    (template, prompt, words), size, tools = choose(styles()), choose(range(1, 12)), choose([[TIDE], None])
+    text, parser = spelled(data[3:], words), template.parser(prompt, tools)
+    deltas = [
+        delta for start in range(0, len(text), size) for delta in parser.feed(text[start : start + size])
+    ]
+    message = template.parse(text, prompt, tools)
+    assert message_from(deltas + parser.finish()) == message
+    for call in message.get("tool_calls", ()):
+        assert isinstance(json.loads(call["function"]["arguments"]), dict)
+
+
+def messages(data):
+    """The bytes put odd values into a sound request."""
+    choose = chooser(data)
+    request = copy.deepcopy({"messages": [*CHAT[:1], *TOOL_CHAT], "tools": [TIDE]})
+    keys = "role content name type text function arguments tool_calls tool_call_id id reasoning parameters".split()
+    values = [
+        None,
+        True,
+        1,
+        1.5,
+        "",
+        "text",
+        "user",
+        "<|im_end|>",
+        "{}",
+        '{"a": ',
+        "\ud800",
+        [],
+        {},
+        [{}],
+        ["a"],
+        [None],
+        b"a",
+        CALL,
+        [CALL],
+        [{"type": "text", "text": "a"}],
+        {1: 2},
+    ]
+    for _ in range(min(len(data) // 6, 6)):
+        place = choose([request["messages"], request["messages"], request["tools"]])
+        while (
+            inner := [
+                v for v in (place.values() if type(place) is dict else place) if type(v) in (dict, list)
+            ]
+        ) and choose([1, 1, 0]):
+            place = choose(inner)
+        if type(place) is dict:
+            place[choose(keys)] = copy.deepcopy(choose(values))
+        else:
+            place.insert(choose(range(5)), copy.deepcopy(choose(values)))
+    before = copy.deepcopy(request)
+    template = choose(styles())[0]
+    with suppress(chatplate.Error):
+        assert "".join(segment.text for segment in template.segments(**request)) == template.render(**request)
+    assert request == before
+
+
+def compiler(data):
+    source = Writer(chooser(data)).template()
+    assert difference(source) is None, source
+
+
+TARGETS = {
+    "go": partial(dialect, "go", GO_WORDS),
+    "modelfile": partial(dialect, "ollama", MODELFILE_WORDS),
+    **{
+        target.__name__: target
+        for target in (gguf, prompt_string, config, reply, messages, pipeline, compiler)
+    },
+}
