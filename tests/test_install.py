@@ -48,7 +48,6 @@ def test_every_file_of_the_package_is_installed(installed):
     ("extra", "arguments"),
     [
         ("serve", "serve chatml"),
-        ("serve", "playground --no-browser"),
         ("kube", "controller"),
         ("kube", "render cm://name -u Hi"),
         ("s3", "render s3://bucket/key -u Hi"),

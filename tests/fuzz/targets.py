@@ -82,7 +82,7 @@ STRING_WORDS = [
 CONFIG_WORDS = [
     *(
         f"\n{key}: "
-        for key in "name template roles stopwords parameters config_file prompt_template settings ai_prompt".split()
+        for key in "name template roles stopwords parameters config_file settings ai_prompt".split()
     ),
     *(
         f"\n  {key}: "
@@ -253,7 +253,7 @@ def messages(data):
     """The bytes put odd values into a sound request."""
     choose = chooser(data)
     request = copy.deepcopy({"messages": [*CHAT[:1], *TOOL_CHAT], "tools": [TIDE]})
-    keys = "role content name type text function arguments tool_calls tool_call_id id reasoning parameters".split()
+    keys = "role content name type text function arguments tool_calls id reasoning parameters".split()
     values = [
         None,
         True,

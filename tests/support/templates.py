@@ -48,9 +48,11 @@ def _calling(call):
 CALL_STYLES = [
     _calling("<|call|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|done|>"),
     _calling(
-        "<call={{ f.name }}>{% for k, v in f.arguments | items %}<arg={{ k }}>{{ v }}</arg>{% endfor %}</call>"
+        "<call={{ f.name }}>{% for k, v in f.arguments | items %}"
+        "<arg={{ k }}>{{ v }}</arg>{% endfor %}</call>"
     ),
     _calling(
-        "<|call|>[{{ f.name }}({% for k, v in f.arguments | items %}{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})]<|done|>"
+        "<|call|>[{{ f.name }}({% for k, v in f.arguments | items %}"
+        "{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}{% endfor %})]<|done|>"
     ),
 ]

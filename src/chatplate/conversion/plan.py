@@ -128,6 +128,9 @@ def _writable_tools(template: Template) -> ToolFormat | None:
     tools = template.variant(TOOLS).format.tools
     if not (tools and tools.results and tools.definitions and tools.arguments.style == "json"):
         return None
+    call = tools.opening + tools.before + tools.after + tools.closing
+    if call.count("{") != call.count("}"):  # llama-server does not start with a template that writes this
+        return None
     prompts = tools.definitions.with_system, tools.definitions.without_system
     listed = (
         all(USER in prompt and LISTED in prompt and NAME not in prompt for prompt in prompts)
