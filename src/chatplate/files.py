@@ -12,12 +12,16 @@ MAX_TEXT_BYTES = 64 << 20
 _OPEN_FILES = "/proc/self/fd"
 
 
+def as_saved(text: str) -> str:
+    """A file's text as an editor would show it: without a BOM, and with CRLF as LF."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
 def decode(data: bytes, name: str) -> str:
-    """Text as an editor would show it: without a BOM, and with CRLF as LF."""
     if 0 in data[:4]:  # UTF-16 with no BOM is valid UTF-8, with a NUL beside each letter
         raise SourceError(f"{name}: the encoding is not UTF-8, or this is not text; save the file as UTF-8")
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return as_saved(data.decode())
     except UnicodeDecodeError as error:
         raise SourceError(
             f"{name}: the encoding is not UTF-8 (at byte {error.start}); save the file as UTF-8"

@@ -90,3 +90,28 @@ def test_todays_model_yml(tmp_path, override, prompt):
     config = {"model_path": "llamacpp/models/m/model.gguf", "chat_template": override}
     (tmp_path / "model.yml").write_text(yaml.safe_dump(config))
     assert chatplate.load(tmp_path / "model.yml").render(chat("U")) == prompt
+
+
+@pytest.mark.parametrize(
+    ("saved", "prompt"),
+    [(b"Q: {prompt} A:\r\n", "Q: user 0 A:"), (b"Q: {prompt}\r\nA:\r\n", "Q: user 0\nA:\n")],
+)
+def test_the_line_break_that_ends_a_file_of_one_line_is_the_editors(tmp_path, saved, prompt):
+    (tmp_path / "prompt.txt").write_bytes(saved)
+    assert chatplate.load(tmp_path / "prompt.txt").render(chat("U")) == prompt
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"```json\n{json.dumps(SETTINGS)}\n```\n", "Markdown fence"),
+        (f"// exported\n{json.dumps(SETTINGS)}", "not valid"),
+        (
+            "apiVersion: chatplate.dev/v1\nkind: model\nspec:\n  chatTemplate: Q {prompt}\n",
+            "no `kind: Model`",
+        ),
+    ],
+)
+def test_a_spoiled_config_is_never_taken_for_the_template_in_it(text, cause):
+    with pytest.raises(chatplate.SourceError, match=cause):
+        chatplate.load(text)

@@ -63,7 +63,8 @@ def condition(cluster, name, reason):
 
 class TestRunning:
     @pytest.fixture(scope="class", autouse=True)
-    def controller(self, cluster, aws, s3):
+    @classmethod
+    def controller(cls, cluster, aws, s3):
         with cluster.controller("--allow", "s3://open", "--poll", "0.5", env=aws) as process:
             yield process
 

@@ -68,4 +68,6 @@ class PartsScript:
 
 def read(document: Document) -> list[Reading]:
     text, name = document.text, document.name
+    if document.folder and text.count("\n") == 1:  # an editor ends even a lone line
+        text = text.removesuffix("\n")
     return [Reading("thebloke", PartsScript(split(text, name), text, name, "thebloke"))]

@@ -14,7 +14,8 @@ _COMMAND = re.compile(
 )
 _TELLING_COMMAND = re.compile(r"^[ \t]*+(?:from[ \t]++[^{\n]++$|template[ \t]|parameter \w++ )", re.I | re.M)
 _YAML_START = re.compile(r"""---|%YAML|-\s*$|(?:- +)?["']?[\w.-]++["']? *:(?:\s|$)""")
-_JSON_START = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
+_JSON_START = re.compile(r'\s*+(?://.*+\s*+)*+(?:\[\s*+)?\{\s*+"')
+_FENCE = re.compile(r"\s*+```\w*+\n")
 _KEYS = {
     "jan-parts": "ai_prompt|user_prompt",
     "localai": "template|config_file|backend|stopwords",
@@ -32,6 +33,10 @@ _TAGS = rf"""\{{\#.*?(?:\#\}}|\Z) | \{{%[-+]?\s*+raw\b.*?(?:endraw|\Z)
 
 
 def recognise(text: str, name: str) -> str:
+    if _FENCE.match(text) and text.rstrip().endswith("\n```"):
+        raise SourceError(
+            f"{name}: this is inside a Markdown fence: remove the ``` lines, or keep them with --from"
+        )
     return _config_dialect(text) or template_dialect(text, name)
 
 

@@ -64,7 +64,7 @@ CALLS_AS_TEXT = _each("call-as-text", "calls were written into the content, as J
 RESULT_AS_USER = _each("result-as-user", "the result became a user turn", turns.result_as_user)
 NO_EMPTY_TURNS = _turns("empty-turn", "an empty message was removed", turns.no_empty_turns)
 LATE_SYSTEM = _turns("late-system", "system text joined the nearest user turn", turns.late_system_as_user)
-SYSTEM_FIRST = _turns("system-first", "system text joined the first system message", turns.system_first)
+_turns("system-first", "system text joined the first system message", turns.system_first)
 SYSTEM_AS_USER = _turns("system-as-user", "system text joined the nearest user turn", turns.system_as_user)
 ROLES = ("system", "user", "assistant", "tool")
 MERGE = {

@@ -76,7 +76,7 @@ def find_manifests(document: Document) -> list[Found]:
     documents = documents_in(document.text, document.name)
     manifests = [parse(one, document.name) for one in documents if is_model(one)]
     if not manifests:
-        raise SourceError(f"{document.name} has no Model of chatplate.dev or kubeai.org")
+        raise SourceError(f"{document.name} has no `kind: Model` of chatplate.dev or kubeai.org")
     fetch = fetcher(documents) if not document.remote else _only_the_hub
     found = []
     for manifest in manifests:

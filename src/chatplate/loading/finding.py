@@ -8,8 +8,9 @@ from pathlib import Path
 from chatplate import dialects, sources
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
+from chatplate.files import as_saved
 from chatplate.formats.builtins import builtin_names, find_builtin
-from chatplate.loading.found import Found, as_saved
+from chatplate.loading.found import Found
 from chatplate.manifests import is_manifest
 from chatplate.model import Model
 from chatplate.sources import Document

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from chatplate import dialects, sources
 from chatplate.dialects import Reading
+from chatplate.files import as_saved
 from chatplate.formats.builtins import Builtin, find_builtin
 from chatplate.model import Model
 from chatplate.rendering import Script
@@ -48,8 +49,3 @@ def find_text(
         return Found(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
     reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
     return Found.read(reading, name, Found(model, name))
-
-
-def as_saved(text: str) -> str:
-    """Text that was read from a file by someone else, as in `"$(cat FILE)"`."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from chatplate.errors import SourceError
 from chatplate.extras import require_extra
+from chatplate.files import as_saved
 from chatplate.sources.document import Document
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def document_in(data: Mapping[str, Any], url: str) -> Document:
     if not isinstance(data.get(key), str):
         keys = ", ".join(map(str, data)) or "none"
         raise SourceError(f"{url}: the ConfigMap has no text under {key!r}; name one of its keys: {keys}")
-    return Document(data[key].removeprefix("\ufeff").replace("\r\n", "\n"), f"cm://{name}/{key}", remote=True)
+    return Document(as_saved(data[key]), f"cm://{name}/{key}", remote=True)
 
 
 def cluster() -> "KubeConfig":

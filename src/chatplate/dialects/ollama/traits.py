@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from chatplate.dialects.go.syntax import Access, Body, Branch, Pipeline, Text, Tree, accesses, statements
+from chatplate.dialects.go.syntax import Access, Body, Branch, Text, Tree, accesses, statements
 
 
 @dataclass(frozen=True)
 class Traits:
     names: frozenset[str]  # every field that the template mentions, in lower case
     thinking_tags: tuple[str, str] | None  # None: a request that asks for thinking is refused
-    tool_call_prefix: str  # where Ollama starts looking for calls in a reply
 
     @property
     def tools(self) -> bool:
@@ -36,7 +35,7 @@ def infer(tree: Tree) -> Traits:
     for body in _thinking_blocks(tree.body, in_messages=False):
         opening = body[0].text.strip() if isinstance(body[0], Text) else opening
         closing = body[-1].text.strip() if isinstance(body[-1], Text) else closing
-    return Traits(names, (opening, closing) if opening and closing else None, _tool_call_prefix(tree.body))
+    return Traits(names, (opening, closing) if opening and closing else None)
 
 
 def _starts_with(access: Access, name: str) -> bool:
@@ -54,23 +53,3 @@ def _thinking_blocks(body: Body, in_messages: bool) -> Iterator[Body]:
         if isinstance(statement, Branch):
             yield from _thinking_blocks(statement.body, inside)
             yield from _thinking_blocks(statement.otherwise, inside)
-
-
-def _tool_call_prefix(body: Body) -> str:
-    for statement in statements(body):
-        if isinstance(statement, Branch) and statement.keyword == "if":
-            operands = [operand for command in statement.pipeline.commands for operand in command]
-            if any(isinstance(o, Access) and o.base == "." and "ToolCalls" in o.fields for o in operands):
-                return _first_text(statement.body).replace("\r\n", "\n").partition("{")[0].strip() or "{"
-    return "{"
-
-
-def _first_text(body: Body) -> str:
-    for statement in body:
-        if isinstance(statement, Text) and statement.text.strip():
-            return statement.text
-        if isinstance(statement, Branch):
-            return _first_text(statement.body) or _first_text(statement.otherwise)
-        if isinstance(statement, Pipeline):
-            break
-    return ""
