@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 import chatplate
 from benchmarks.timing import duration, print_table
@@ -43,7 +43,8 @@ def once(encode: Callable[[Chat], list[int]], requests: list[Chat]) -> tuple[flo
 
 
 def compare() -> None:
-    theirs = AutoTokenizer.from_pretrained(MODEL, model_max_length=1 << 30)
+    # AutoTokenizer would swap this model's pre-tokenizer for GPT-2's.
+    theirs = PreTrainedTokenizerFast.from_pretrained(MODEL, model_max_length=1 << 30)
     workloads = {
         "a chat growing to 100 messages": [chats(1, 100)[0][:length] for length in range(1, 101, 2)],
         "unseen text, 3 messages": chats(1000, 3, skip=50_000),

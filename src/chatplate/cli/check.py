@@ -38,9 +38,9 @@ Examples:
 @source_options
 def command(sources: tuple[str, ...], as_json: bool, loading: dict[str, Any], **options: Any) -> None:
     """Find the faults in each SOURCE's template. The exit status is 1 if any is an error."""
-    logging.getLogger("chatplate").addFilter(
-        lambda record: record.levelno < logging.ERROR
-    )  # a fallback is a finding
+    log = logging.getLogger("chatplate")
+    log.addFilter(_is_no_finding)
+    click.get_current_context().call_on_close(lambda: log.removeFilter(_is_no_finding))
     found = [(source, finding) for source in sources for finding in _findings(source, loading, options)]
     if as_json:
         click.echo(
@@ -55,6 +55,11 @@ def command(sources: tuple[str, ...], as_json: bool, loading: dict[str, Any], **
     )
     click.echo(summary if found else "no faults found", err=True)
     sys.exit(1 if counts["error"] else 0)
+
+
+def _is_no_finding(record: logging.LogRecord) -> bool:
+    """The one error that loading logs is a fallback, which is reported as a finding."""
+    return record.levelno < logging.ERROR
 
 
 def _findings(source: str, loading: dict[str, Any], options: dict[str, Any]) -> Iterator[Finding]:
