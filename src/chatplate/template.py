@@ -11,6 +11,7 @@ from chatplate.fitting import UNKNOWN_VARIABLE, Fitted, Fitter
 from chatplate.formats import Format
 from chatplate.model import Model
 from chatplate.rendering import Chat, JinjaScript, Renderer, Script, plain_chat
+from chatplate.rendering.plain_runner import PlainRunner
 
 if TYPE_CHECKING:
     from chatplate.replies import ReplyParser
@@ -52,7 +53,7 @@ class Template:
     origin: Origin
     _default: Variant
     # For a chat of plain words, in an order that has been seen before: its context, and what runs on that.
-    _shortcut: tuple[Callable[..., dict[str, Any] | None], Callable[[dict[str, Any]], str]]
+    _shortcut: tuple[Callable[..., dict[str, Any] | None], PlainRunner]
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class Template:
             "declared_stop": _stop_strings(stop),
             "origin": origin or Origin(),
             "_default": default,
-            "_shortcut": (default.fitter.memo.context, default.renderer.program.run),
+            "_shortcut": (default.fitter.memo.context, PlainRunner(default.renderer)),
         }
         for field, value in fields.items():
             object.__setattr__(self, field, value)
@@ -144,9 +145,9 @@ class Template:
     ) -> str:
         """The prompt. With `fit=False` it is transformers', byte for byte."""
         if tools is documents is variables is None and not continue_final_message and type(messages) is list:
-            known_context, run = self._shortcut
+            known_context, runner = self._shortcut
             if context := known_context(messages, add_generation_prompt):
-                return run(context)
+                return runner.run(context)
         variant, chat = self._prepared(
             messages, tools, documents, variables, add_generation_prompt, continue_final_message, fit
         )

@@ -5,6 +5,7 @@ import resource
 import time
 
 import chatplate
+from chatplate.engine import compile_source, compile_tree
 
 MANY = "{% for i in range(100000) %}"
 FOREVER = MANY * 2 + "@" + "{% endfor %}" * 2
@@ -58,6 +59,10 @@ RUNAWAYS = [
     growing("[1]", "[ns.v]") + "{{ ns.v }}",
     growing("messages", "ns.v | select") + "{{ ns.v | list }}",
     *(SHARED + use for use in ("{{ ns.v }}", "{{ ns.v | tojson }}", "{{ ns.v == [ns.v[0], ns.v[1]] ~ '' }}")),
+    "{% set many = range(99999) | list %}{% for i in many %}{{ i | string in many }}{% endfor %}",
+    "{% set d = dict.fromkeys(range(99999)) %}{% for a in d | items %}{% for b in d | items %}"
+    "{% endfor %}{% endfor %}",
+    "{% for m in messages %}" * 12 + "{{ m.content * 9999999 }}" + "{% endfor %}" * 12,
     "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
     "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(64) }}",
     "{% for x in [1] recursive %}{{ loop([1, 1]) }}{% endfor %}",
@@ -69,10 +74,20 @@ RUNAWAYS = [
 ]
 
 
-def ending(source):
+def render(source):
+    chatplate.Template(source).render([{"role": "user", "content": "Hi"}], fit=False)
+
+
+def render_warm(source):
+    """With the program for plain chats, as if it had run away only after many harmless ones."""
+    context = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
+    compile_tree(compile_source(source, "t").tree, source, "t", {}, fixed=context).run(context)
+
+
+def ending(run, source):
     start = time.process_time()
     try:
-        chatplate.Template(source).render([{"role": "user", "content": "Hi"}], fit=False)
+        run(source)
         cause = "rendered"
     except chatplate.LimitError as error:
         cause = "out of memory" if "memory" in error.cause else "refused"
@@ -83,4 +98,4 @@ def ending(source):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-    print(json.dumps([ending(source) for source in RUNAWAYS]))
+    print(json.dumps([ending(run, source) for run in (render, render_warm) for source in RUNAWAYS]))

@@ -14,7 +14,7 @@ from tests.support.reference import SPECIAL_TOKENS, outcome
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 def test_every_runaway_is_refused_under_a_cap_on_memory():
     done = subprocess.run([sys.executable, runaways.__file__], capture_output=True, timeout=300, check=True)
-    endings = zip(runaways.RUNAWAYS, json.loads(done.stdout), strict=True)
+    endings = zip(runaways.RUNAWAYS * 2, json.loads(done.stdout), strict=True)
     assert [(source[-80:], cause) for source, (cause, _) in endings if cause != "refused"] == []
 
 

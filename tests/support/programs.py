@@ -6,7 +6,7 @@ import re
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from chatplate import Error
-from chatplate.engine import compile_source
+from chatplate.engine import compile_source, compile_tree
 from tests.support.reference import outcome
 
 CONTEXT = {
@@ -17,13 +17,25 @@ CONTEXT = {
     "rows": [{"role": "user", "content": "u"}, {"role": "bot", "content": ["p"]}, {"role": "user"}],
 }
 
-_NAMES = ["a", "b", "c", "m", "rows", "x", "y", "x", "y", "nothing"]
-_TARGETS = ["x", "y", "a", "b"]
+PLAIN = {
+    "messages": [
+        {"role": "system", "content": " a,b\n"},
+        {"role": "user", "content": "<é>"},
+        {"content": "one", "role": "user"},
+    ],
+    "add_generation_prompt": True,
+    "tools": None,
+}
+CONTEXT |= PLAIN
+
+_NAMES = ["a", "b", "c", "m", "rows", "x", "y", "x", "y", "nothing", "messages", "tools"]
+_TARGETS = ["x", "y", "x", "y", "a", "b", "messages"]
 _LITERALS = [
     "''",
     "'a'",
     "' <b> '",
     "'role'",
+    "'%s'",
     "'a,b'",
     "0",
     "1",
@@ -35,11 +47,16 @@ _LITERALS = [
     "none",
     "[]",
 ]
-_KEYS = ["role", "content", "n", "v", "w", "absent", "_v", "__class__"]
+_KEYS = ["role", "content", "n", "v", "w", "absent", "Role", "_v", "__class__"]
 _LOOP = (
     "index index0 first last length revindex revindex0 previtem nextitem depth cycle(1,2) changed(x)".split()
 )
 _OPERATORS = [*"+ + + ~ ~ - * // % / == == != < >= in in and or".split(), "not in"]
+_ITERABLES = """
+    c rows rows m range(3) rows|select x 'ab' messages messages messages[1:] messages[3:]
+    c|selectattr('n','none')
+    messages|rejectattr('role','eq','system') rows|selectattr('content','defined') m|items
+""".split()
 _FILTERS = """
     selectattr('role','eq','user')|rejectattr('content','undefined')|list rejectattr('n','ne',2.5)|list
     trim lower upper capitalize title string length list first last safe e abs int float tojson tojson|safe
@@ -99,12 +116,21 @@ class Writer:
         return self.choose(simple + nested * 2 if depth else simple)
 
     def _expression(self, depth):
-        atoms = [*_NAMES, *_LITERALS, "ns.v", "x.role", "x['content']", "m.@K"]
+        atoms = [*_NAMES, *_LITERALS, "ns.v", "x.role", "x['content']", "m.@K", "x.@K", "messages[0]"]
         if not depth:
             return self._fill(self.choose(atoms), 0, 0)
         forms = [
             *("@E", "@E", "@N", "(@E @O @E)", "(@E @O @E)", "(@N < @E <= @E)", "(not @E)", "(-@N)", "@N.@K"),
-            *("@N['@K']", "@N[@E]", "@N[0]", "@N[1:]", "@N[:@E]", "(@E if @E)", "(@E if @E else @E)"),
+            *(
+                "@N['@K']",
+                "@N[@E]",
+                "@N[0]",
+                "@N[(@N|length) - 2].@K",
+                "@N[1:]",
+                "@N[:@E]",
+                "(@E if @E)",
+                "(@E if @E else @E)",
+            ),
             *("((@E)|@F)", "(@N|@F)", "(@N|@F|@F)", "((@E) is @S)", "(@N is not @S)", "(@N.@M)"),
             *("[@E, @E]", "(@E, @E)", "{'role': @E}", "{@N: @E}", "(range(@E)|list)", "dict(v=@E)"),
             *("(@E + @E + @E + @E)", "(@E ~ @E ~ 'z')", "('@K' in @N)", "(@E in ['a', 'user'])"),
@@ -127,7 +153,7 @@ class Writer:
             "E": lambda: self._expression(self.choose(range(size + 1))),
             "B": lambda: self.block(depth),
             "L": lambda: self._loop_body(depth),
-            "I": lambda: self.choose(["c", "rows", "rows", "m", "range(3)", "rows|select", "x", "'ab'"]),
+            "I": lambda: self.choose(_ITERABLES),
         }
         first, *rest = form.split("@")
         return first + "".join(
@@ -139,9 +165,19 @@ class Writer:
 ADDRESS = re.compile(r"0x[0-9a-f]{8}", re.IGNORECASE)
 
 
+def _for_plain_chats(source, context):
+    return compile_tree(compile_source(source, "generated").tree, source, "generated", {}, context).run(
+        context
+    )
+
+
 def difference(source):
     context = copy.deepcopy(CONTEXT)
     theirs = outcome(Exception, lambda: _compile_jinja_template(source).render(copy.deepcopy(CONTEXT)))
     ours = outcome(Error, lambda: compile_source(source, "generated").run(context))
     assert context == CONTEXT
+    if ours is not None and not ADDRESS.search(ours):
+        assert _for_plain_chats(source, context) == ours
+    elif ours is None:
+        assert outcome(Error, _for_plain_chats, source, context) is None
     return None if ours == theirs or ADDRESS.search(theirs or "") else (ours, theirs)

@@ -71,7 +71,10 @@ class TextTokenizer:
     def _encode(self, texts: list[str]) -> list[list[int]]:
         utf8("".join(texts))
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        return [self._cleaned(text, encoding.ids) for text, encoding in zip(texts, encodings, strict=True)]
+        encoded = [encoding.ids for encoding in encodings]
+        if not self._stand_ins and self._control_ids.isdisjoint(joined(encoded)):
+            return encoded
+        return list(map(self._cleaned, texts, encoded))
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         utf8(text)

@@ -29,6 +29,7 @@ _NAMED = (
 )
 _RUNTIME = {
     **{getattr(thing, "__name__"): thing for thing in _NAMED},  # noqa: B009
+    "COUNTABLE": accounting.COUNTABLE,
     "MAPPINGS": accounting.MAPPINGS,
     "NUMBERS": (int, float, complex),
     "SANDBOX": sandbox.SANDBOX,

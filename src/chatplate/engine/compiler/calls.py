@@ -5,9 +5,9 @@ from typing import Any
 
 from jinja2 import nodes
 
-from chatplate.engine.compiler import expressions, lookups
+from chatplate.engine.compiler import expressions, folding, lookups
 from chatplate.engine.compiler.unit import Unit, charge, joined
-from chatplate.engine.compiler.values import Value
+from chatplate.engine.compiler.values import PlainChat, PlainMessage, Value
 from chatplate.engine.runtime import shortcuts
 from chatplate.engine.runtime.json_text import JSON_OPTIONS, json_writer
 from chatplate.engine.runtime.sandbox import SANDBOX
@@ -79,7 +79,7 @@ def filtered(unit: Unit, node: nodes.Filter, block: Value | None = None) -> Valu
     value = filtered(unit, inner, block) if block and isinstance(inner, nodes.Filter) else block
     if value is None:
         assert inner is not None
-        value = _consumed(unit, inner) if node.name == "list" else unit.value(inner)
+        value = consumed(unit, inner) if node.name == "list" else unit.value(inner)
     unit.steps += 3
     if node.name in unit.filters:
         return Value(f"{unit.refer(unit.filters[node.name])}({value.code}, {arguments(unit, node)})")
@@ -89,18 +89,29 @@ def filtered(unit: Unit, node: nodes.Filter, block: Value | None = None) -> Valu
     return quick or Value(f"apply_filter({name}, {unit.escaping}, {value.code}, {arguments(unit, node)})")
 
 
-def _consumed(unit: Unit, node: nodes.Expr) -> Value:
-    """An operand that goes straight into a filter that reads all of it, so it has no need to be lazy."""
-    if not (isinstance(node, nodes.Filter) and node.name in _SELECTIONS and node.node) or unit.escaping:
+def consumed(unit: Unit, node: nodes.Node) -> Value:
+    """An operand that goes straight into a loop or a list, so it has no need to be lazy."""
+    if not (isinstance(node, nodes.Filter) and node.node) or unit.escaping or node.name in unit.filters:
+        return unit.value(node)
+    if node.name == "items" and is_positional(node) and not node.args:
+        first, name = unit.bind(unit.value(node.node))
+        unit.steps += 8
+        otherwise = f"{unit.refer(shortcuts.FILTERS['items', 0])}({name})"
+        return Value(f"({name}.items() if type({first}) is dict else {otherwise})")
+    if node.name not in _SELECTIONS:
         return unit.value(node)
     constants = [argument.value for argument in node.args if isinstance(argument, nodes.Const)]
     is_fixed = is_positional(node) and len(constants) == len(node.args) > 1
     if not (is_fixed and (select := shortcuts.eager_selection(node.name, *constants))):
         return unit.value(node)
-    first, name = unit.bind(_consumed(unit, node.node))
+    is_chained = isinstance(node.node, nodes.Filter) and node.node.name in _SELECTIONS
+    items = consumed(unit, node.node) if is_chained else unit.value(node.node)
+    first, name = unit.bind(items)
     unit.steps += 8
     paid = f"type({first}) is not list or {charge(f'8 * len({name})', 'spend')}"
-    return Value(f"(({paid}) and {unit.refer(select)}({name}))")
+    return Value(
+        f"(({paid}) and {unit.refer(select)}({name}))", PlainChat if items.kind is PlainChat else None
+    )
 
 
 def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
@@ -126,7 +137,9 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
         )
     if node.name == "list":
         test = f"type({first}) is list and {charge(f'len({name})', 'allocate')}"
-        return Value(f"({name}.copy() if {test} else listed({name}))", list)
+        return Value(
+            f"({name}.copy() if {test} else listed({name}))", PlainChat if value.kind is PlainChat else list
+        )
     if node.name == "safe":
         otherwise = f"apply_filter({unit.constant(node.name).code}, False, {name})"
         test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
@@ -140,8 +153,10 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
 
 def _text_method(first: str, name: str, method: str, otherwise: str, value: Value) -> Value:
     """A method whose result is about as long as the text, at most."""
+    if value.kind is str:
+        return Value(f"({charge(f'len({name})', 'allocate', f'len({first})')} and {name}.{method})", str)
     test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
-    return Value(f"({name}.{method} if {test} else {otherwise})", str if value.kind is str else None)
+    return Value(f"({name}.{method} if {test} else {otherwise})")
 
 
 def _default(unit: Unit, value: Value, options: list[Value]) -> Value:
@@ -150,6 +165,8 @@ def _default(unit: Unit, value: Value, options: list[Value]) -> Value:
         return Value(f"default({value.code}, {fallback.code}, {if_false.code})")
     if if_false.constant:
         return Value(f"({value.code} or {fallback.code})")
+    if (is_defined := folding.outcome(unit, "defined", value)) is not None:
+        return value if is_defined else Value(fallback.code, fallback.kind)
     first, name = unit.bind(value)
     return Value(f"({fallback.code} if type({first}) is Undefined else {name})")
 
@@ -173,6 +190,8 @@ def _test(unit: Unit, node: nodes.Test) -> Value:
     value = unit.value(node.node)
     unit.steps += 2
     if is_positional(node) and not node.args and node.name in _TESTS:
+        if (passes := folding.outcome(unit, node.name, value)) is not None:
+            return unit.constant(passes)
         form = _TESTS[node.name]
         return Value(form.format(*(unit.bind(value) if "{1}" in form else [value.code])), bool)
     if is_positional(node) and len(node.args) == 1 and node.name in _EQUALITIES:
@@ -199,12 +218,16 @@ def call(unit: Unit, node: nodes.Call, extra: Mapping[str, str] | None = None) -
 
 def _method(unit: Unit, target: nodes.Getattr, given: list[nodes.Expr]) -> Value:
     method = unit.constant(target.attr).code
-    if (target.attr in _DICT_VIEWS and not given) or (target.attr == "get" and _is_plain_get(given)):
-        is_dict, name = lookups.dict_test(unit, target.node)
+    owner = unit.value(target.node)
+    is_get = target.attr == "get" and _is_plain_get(given)
+    if is_get and owner.kind is PlainMessage and owner.is_name:
+        absent = unit.constant(given[1].as_const() if given[1:] else None)
+        return lookups.plain_field(unit, target.node, given[0].as_const(), absent)
+    if is_get or (target.attr in _DICT_VIEWS and not given):
+        is_dict, name = lookups.dict_test(unit, target.node, owner)
         known = _own_word(target.attr, (*_DICT_VIEWS, "get"))
         values = joined([unit.value(argument) for argument in given])
         return Value(f"({name}.{known}({values}) if {is_dict} else call_method({method}, {name}, {values}))")
-    owner = unit.value(target.node)
     short = len(given) <= 1 and all(map(_is_short_text, given))
     values = joined([unit.value(argument) for argument in given])
     if short and target.attr in (_STRIPS if given else _BARE_METHODS):
@@ -235,6 +258,8 @@ def _search(unit: Unit, owner: Value, method: str, argument: str) -> Value:
     cheap = f" and (allowance := allowance - 16 * len({name})) > 0" if method == "split" else ""
     otherwise = f"{unit.refer(shortcuts.METHODS[method, 1])}({name}, {argument})"
     inline = f"{name}.{_own_word(method, _SEARCHES)}({argument})"
+    if owner.kind is str and owner.is_name and not cheap:
+        return Value(inline, bool)
     return Value(f"({inline} if type({first}) is str{cheap} else {otherwise})")
 
 

@@ -1,9 +1,9 @@
 """Code for `a.b`, `a[b]` and `a[b:c]`."""
 
-from jinja2 import nodes
+from jinja2 import Undefined, nodes
 
 from chatplate.engine.compiler.unit import Unit, charge
-from chatplate.engine.compiler.values import Counter, Value
+from chatplate.engine.compiler.values import Counter, PlainChat, PlainItem, PlainMessage, Value
 from chatplate.engine.runtime.namespace import is_field_name
 
 COUNTED_ATTRIBUTES = frozenset({"index0", "index", "first"})
@@ -35,22 +35,26 @@ def item(unit: Unit, node: nodes.Getitem, or_none: bool = False) -> Value:
     if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str and not hasattr({}, node.arg.value):
         return _field(unit, node.node, node.arg.value, "get_item", or_none)
     owner, key = unit.value(node.node), unit.value(node.arg)
+    kind = PlainItem if owner.kind is PlainChat and key.kind is int else None
     if key.kind is int and key.constant in (0, -1):
         first, name = unit.bind(owner)
-        return Value(
-            f"({name}[{key.code}] if type({first}) is list and {name} else get_item({name}, {key.code}))"
-        )
+        test = first if owner.kind is PlainChat else f"type({first}) is list and {name}"
+        return Value(f"({name}[{key.code}] if {test} else get_item({name}, {key.code}))", kind)
     unit.steps += 6
+    if key.kind is int and owner.is_name:
+        (first, index), name = unit.bind(key), owner.code
+        test = f"{first} >= 0 and type({name}) is list and {index} < len({name})"
+        return Value(f"({name}[{index}] if {test} else get_item({name}, {index}))", kind)
     return Value(f"get_item({owner.code}, {key.code})")
 
 
-def dict_test(unit: Unit, node: nodes.Node) -> tuple[str, str]:
+def dict_test(unit: Unit, node: nodes.Node, value: Value) -> tuple[str, str]:
     """Code that tests whether an expression is a dict, and a name for its value afterwards."""
     variable = unit.variable(node)
     if variable and variable.row:
         variable.row.used = True
         return variable.row.is_dict, variable.code
-    first, name = unit.bind(unit.value(node))
+    first, name = unit.bind(value)
     return f"type({first}) is dict", name
 
 
@@ -67,17 +71,32 @@ def _is_namespace(unit: Unit, node: nodes.Node) -> bool:
     )
 
 
+def plain_field(unit: Unit, node: nodes.Node, key: str, absent: Value) -> Value:
+    """A key of a plain message that has a name."""
+    if key not in PlainMessage.KEYS:
+        return absent
+    variable = unit.variable(node)
+    if variable and variable.row and variable.kind is PlainMessage:
+        return Value(variable.row.keys.setdefault(key, unit.named((variable, key))), str)
+    return Value(f"{unit.value(node).code}[{unit.constant(key).code}]", str)
+
+
 def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, or_none: bool) -> Value:
     unit.steps += 2 + len(key) // 32
     literal = unit.constant(key).code
+    owner = unit.value(node)
+    if owner.kind is PlainMessage and owner.is_name:
+        return plain_field(unit, node, key, Value(unit.undefined(key, obj={}), Undefined))
+    if owner.kind is PlainItem and key in PlainMessage.KEYS:  # past the end, the lookup raises
+        first, name = unit.bind(owner)
+        return Value(f"({name}[{literal}] if type({first}) is dict else {otherwise}({name}, {literal}))", str)
     if _is_namespace(unit, node) and is_field_name(key):
-        owner = unit.value(node)
         if isinstance(owner.kind, frozenset) and key in owner.kind:
             return Value(f"{owner.code}.fields[{literal}]")
         first, name = unit.bind(owner)
         test = f"type({first}) is Namespace and {literal} in {name}.fields"
         return Value(f"({name}.fields[{literal}] if {test} else {otherwise}({name}, {literal}))")
-    test, name = dict_test(unit, node)
+    test, name = dict_test(unit, node, owner)
     variable = unit.variable(node)
     if variable and variable.row and key.lower() in _COMMONEST_KEYS:
         found = variable.row.keys.setdefault(key, unit.named((variable, key)))
@@ -103,7 +122,8 @@ def _slice(unit: Unit, node: nodes.Node, bounds: nodes.Slice) -> Value:
     first, name = unit.bind(owner)
     test = f"type({first}) is list and {charge(f'len({name})', 'allocate')}"
     fixed = unit.refer(slice(start.constant, stop.constant, step.constant))
-    return Value(f"({name}[{fixed}] if {test} else cut({name}, {arguments}))")
+    kind = PlainChat if owner.kind is PlainChat else None
+    return Value(f"({name}[{fixed}] if {test} else cut({name}, {arguments}))", kind)
 
 
 def _loop_attribute(unit: Unit, counter: Counter, name: str) -> Value:

@@ -2,11 +2,11 @@
 
 from jinja2 import nodes
 
-from chatplate.engine.compiler import blocks, lookups
+from chatplate.engine.compiler import blocks, calls, lookups
 from chatplate.engine.compiler.expressions import truth
 from chatplate.engine.compiler.lookups import COUNTED_ATTRIBUTES, LOOKAHEAD_ATTRIBUTES
 from chatplate.engine.compiler.unit import Lines, Unit, indented
-from chatplate.engine.compiler.values import Counter, Row, Value, Variable
+from chatplate.engine.compiler.values import Counter, PlainChat, PlainMessage, Row, Value, Variable
 from chatplate.errors import TemplateSyntaxError
 
 _TURN_STEPS = 2
@@ -18,7 +18,7 @@ def loop(unit: Unit, node: nodes.For) -> Lines:
     countable = COUNTED_ATTRIBUTES if node.test else COUNTED_ATTRIBUTES | LOOKAHEAD_ATTRIBUTES
     if node.recursive:
         return _recursive(unit, node)
-    items = unit.value(node.iter)
+    items = calls.consumed(unit, node.iter)
     lines = _counted(unit, node, items) if used <= countable else _with_object(unit, node, items.code, "")
     return _with_else(unit, node, lines)
 
@@ -73,6 +73,8 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     rows = [name for name in targets if name not in unit.survey.scopes[id(node), "body"].stored]
     for name in rows:
         targets[name].row = Row(is_dict=unit.fresh())
+    if items.kind is PlainChat and isinstance(node.target, nodes.Name):
+        targets[node.target.name].kind = PlainMessage
     with unit.setting(steps=_TURN_STEPS):
         test = _test(unit, node, targets)
         body = _body(unit, node, {**targets, "loop": Variable(counter.index, counter=counter)})
@@ -83,7 +85,9 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     meter = "listed" if use.attributes & LOOKAHEAD_ATTRIBUTES else "counted"
     lines = [f"{name} = {items.code}"]
     if not use.breaks:
-        unpaid = f"type({name}) is not list or (allowance := allowance - {steps} * len({name})) < 0"
+        unpaid = f"(allowance := allowance - {steps} * len({name})) < 0"
+        if items.kind is not PlainChat:
+            unpaid = f"type({name}) {'is not list' if meter == 'listed' else 'not in COUNTABLE'} or {unpaid}"
         lines.append(f"if {unpaid}: {name} = {meter}({name}, {steps})")
     elif meter == "listed":
         lines.append(f"if type({name}) is not list: {name} = listed({name})")
@@ -98,9 +102,17 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
 
 def _row(unit: Unit, variable: Variable) -> Lines:
     row = variable.row
-    if row is None or not row.used:
+    if row is None or not (row.used or row.keys):
         return []
-    found = [f"{code} = {lookups.dict_lookup(unit, variable.code, key)}" for key, code in row.keys.items()]
+    sure = PlainMessage.KEYS if variable.kind is PlainMessage else ()
+    found = [
+        f"{code} = {variable.code}[{unit.constant(key).code}]"
+        if key in sure
+        else f"{code} = {lookups.dict_lookup(unit, variable.code, key)}"
+        for key, code in row.keys.items()
+    ]
+    if sure:
+        return [*found, f"{row.is_dict} = True"] if row.used else found
     test = f"{row.is_dict} := type({variable.code}) is dict"
     return [f"if {test}: {'; '.join(found)}" if found else f"({test})"]
 

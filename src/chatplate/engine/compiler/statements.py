@@ -16,21 +16,25 @@ from chatplate.errors import SandboxError, TemplateError, TemplateSyntaxError
 
 def _if(unit: Unit, node: nodes.If) -> Lines:
     lines: Lines = []
-    before, outcomes = unit.facts, []
+    before, outcomes, otherwise = unit.facts, [], node.else_
     with unit.setting(in_branch=True):
         for branch in (node, *node.elif_):
             unit.facts = before.copy()
-            lines += (
-                unit.start_line(branch),
-                f"{'if' if branch is node else 'elif'} {truth(unit, branch.test)}:",
-            )
+            start, test = unit.start_line(branch), truth(unit, branch.test)
+            if test == "True":
+                otherwise = branch.body
+                break
+            if test == "False":
+                continue
+            lines += start, f"{'elif' if lines else 'if'} {test}:"
             lines += indented([*blocks.body(unit, branch.body), "pass"])
             outcomes.append(unit.facts)
         unit.facts = before
-        if node.else_:
-            lines += "else:", *indented([*blocks.body(unit, node.else_), "pass"])
+        if otherwise:
+            rest = [*blocks.body(unit, otherwise), "pass"]
+            lines += ["else:", *indented(rest)] if lines else rest
     unit.facts = Facts.common([*outcomes, unit.facts])
-    return lines
+    return lines or ["pass"]
 
 
 def _assign(unit: Unit, node: nodes.Assign) -> Lines:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from jinja2 import nodes
+from jinja2 import Undefined, nodes
 
 from chatplate.engine.compiler.unit import Unit, joined
 from chatplate.engine.compiler.values import Value
@@ -40,6 +40,8 @@ def terms(unit: Unit, node: nodes.Expr) -> Iterator[Term]:
         yield from terms(unit, nodes.CondExpr(node.test, node.expr1, nodes.Const(""), lineno=node.lineno))
     else:
         operands = [marked(unit, operand) for operand in addends(node)]
+        if len(operands) == 1 and operands[0].kind is Undefined and operands[0].is_name:
+            operands = [unit.constant("")]
         is_text = len(operands) <= MOST_OPERANDS and any(operand.kind is str for operand in operands)
         yield Term(operands if is_text else [total(unit, operands)], node.lineno)
 
@@ -134,6 +136,8 @@ def _build(unit: Unit, pieces: Sequence[Term], as_text: bool) -> Value:
         result = unit.temporary()
         built = f"{result} := {_f_string(unit, operands, names)}"
     paid = f"((allowance := allowance - len({built})) > 0 or allocate(len({result})))"
+    if test == "True":
+        return Value(f"({paid} and {result})", str)
     remaining = iter(names)
     sums = [_slow_sum(unit, [next(remaining) for _ in term.operands], term.line) for term in pieces]
     otherwise = f"concatenate({', '.join(sums)})" if as_text else sums[0]

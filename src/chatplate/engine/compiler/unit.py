@@ -13,13 +13,14 @@ from jinja2 import Undefined, nodes
 
 from chatplate.engine.compiler.scopes import Facts, Scope
 from chatplate.engine.compiler.survey import Names, Survey
-from chatplate.engine.compiler.values import Kind, Value, Variable
+from chatplate.engine.compiler.values import Kind, PlainChat, Value, Variable
 from chatplate.engine.limits import check_bits
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateSyntaxError
 
 Lines = list[str]
 
+_VARYING: dict[str, Kind] = {"messages": PlainChat, "add_generation_prompt": bool}
 _SMALL = 2**31
 _KINDS = frozenset({str, float, bool, list, tuple, dict, type(None)})
 
@@ -30,7 +31,9 @@ class Unit:
         survey: Survey,
         filters: Mapping[str, Callable[..., Any]],
         writers: Mapping[type, Callable[["Unit", Any], Any]],
+        fixed: Mapping[str, Any] | None,
     ) -> None:
+        self.fixed = fixed  # set when compiling for plain chats: the rest of their context
         self.survey = survey
         self.filters = filters
         self._writers = writers
@@ -118,10 +121,28 @@ class Unit:
         if variable is not None:
             variable.read_early |= variable not in self.facts.assigned
             return Value(variable.code, self.facts.kinds.get(variable))
+        if known := self._known(name):
+            return known
         if name in GLOBALS and name != GENERATION_MARKS:  # seldom reached, so not worth reading ahead
             self.globals_read.add(name)
             return Value(f"context.get({self.constant(name).code}, {self.refer(GLOBALS[name])})")
-        return Value(self.context.setdefault(name, self.named(("context", name))))
+        return Value(self.context.setdefault(name, self.named(("context", name))), self._kind(name, None))
+
+    def _known(self, name: str) -> Value | None:
+        """It is not a constant, which could be copied many times over into the code's own text."""
+        if self.fixed is None or name in _VARYING:
+            return None
+        if name not in self.fixed and name not in GLOBALS:
+            return Value(self.undefined(name), Undefined)
+        value = self.fixed.get(name, GLOBALS.get(name))
+        return Value(self.refer(value), type(value) if type(value) in _KINDS else None)
+
+    def _kind(self, name: str, scope: Scope | None) -> Kind:
+        """What reading the name would give, without counting as a read."""
+        if variable := scope and scope.find(name):
+            return self.facts.kinds.get(variable)
+        known = self._known(name)
+        return known.kind if known else None if self.fixed is None else _VARYING[name]
 
     def variable(self, node: nodes.Node) -> Variable | None:
         return self.scope.find(node.name) if isinstance(node, nodes.Name) else None
@@ -148,7 +169,15 @@ class Unit:
         scope = Scope(outer, self.survey.scopes[id(node), part], parameters or {}, self.fresh)
         entry: Lines = []
         with self.setting(scope=scope, facts=self.facts.copy(), in_branch=False):
-            self.facts.assigned.update(scope.parameters.values())
+            for variable in scope.parameters.values():
+                self.facts.assign(variable, variable.kind)
+            for name, variable in scope.locals.items():
+                if (
+                    self.fixed is not None
+                    and not scope.starts_undefined(name)
+                    and (kind := self._kind(name, outer))
+                ):
+                    self.facts.kinds[variable] = kind
             yield entry
         for name, variable in scope.locals.items():
             if variable.read_early:
@@ -156,9 +185,9 @@ class Unit:
                 entry.append(f"{variable.code} = {first}")
 
 
-def charge(amount: str, account: str) -> str:
+def charge(amount: str, account: str, first_use: str = "") -> str:
     """A condition that always holds: it draws on the allowance or, when that is spent, on a budget."""
-    return f"((allowance := allowance - {amount}) > 0 or {account}({amount}))"
+    return f"((allowance := allowance - {first_use or amount}) > 0 or {account}({amount}))"
 
 
 def indented(lines: Iterable[str]) -> Lines:

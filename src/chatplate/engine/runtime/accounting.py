@@ -16,7 +16,7 @@ MAPPINGS = (dict, MappingProxyType)
 CONTAINERS = (list, tuple, dict, set)
 _VIEWS: tuple[type[Collection[Any]], ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _SEQUENCES: tuple[type[Collection[Any]], ...] = (list, tuple, set, range, *_VIEWS)
-_SIZED = frozenset({str, dict, *_SEQUENCES})
+COUNTABLE = frozenset({str, dict, *_SEQUENCES})
 
 _PUNCTUATION = 8  # characters that a value takes beside its own text
 _CONTAINER = 64  # an empty one takes as much memory as this many characters
@@ -57,7 +57,7 @@ def _parts(value: object) -> Collection[object]:
 
 def counted(items: Any, steps: int) -> Any:
     """`items`, to go through at this many steps each."""
-    if type(items) in _SIZED or isinstance(items, Sized):
+    if type(items) in COUNTABLE or isinstance(items, Sized):
         spend(8 + steps * len(items))
         return items
     return _each_counted((iter(items),), steps + 8)

@@ -1,5 +1,7 @@
 """The functions that transformers gives to every template."""
 
+import re
+import time
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -14,6 +16,7 @@ from chatplate.errors import LimitError, RefusalError
 # A context key. Its value, a pair of strings, is written around every {% generation %} block.
 GENERATION_MARKS = "<generation>"
 
+_USUAL_DATE = re.compile(r"(?:%[aAbBdmyY]|[ ,/-])++").fullmatch
 _LARGEST_BOUND = 2**53  # past this, a range can be made of numbers that all have one hash
 
 
@@ -24,7 +27,8 @@ def raise_exception(message: object) -> NoReturn:
 def strftime_now(format: str) -> str:
     allocate(256 * len(format))  # as far as Python lets a width such as %999Y pad it
     spend(256)
-    return datetime.now().strftime(format)
+    # datetime only adds a few codes to this, at seven times the cost.
+    return time.strftime(format) if _USUAL_DATE(format) else datetime.now().strftime(format)
 
 
 def bounded_range(*bounds: int) -> range:

@@ -143,6 +143,10 @@ def _last(items: Any) -> Any:
     return items[-1] if type(items) is list and items else apply_filter("last", False, items)
 
 
+def _format(form: Any, value: Any) -> Any:
+    return text(value) if type(form) is str and form == "%s" else apply_filter("format", False, form, value)
+
+
 def _replace_filter(value: Any, old: Any, new: Any) -> Any:
     return _replace(text(value), text(old), text(new))
 
@@ -188,6 +192,7 @@ FILTERS: dict[tuple[str, int], Callable[..., Any]] = {
     **{("rejectattr", count): _filtering("rejectattr") for count in (2, 3)},
     ("dictsort", 0): _dictsort,
     ("first", 0): _first,
+    ("format", 1): _format,
     ("items", 0): _items,
     ("join", 0): _join,
     ("join", 1): _join,
