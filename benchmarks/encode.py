@@ -42,9 +42,13 @@ def once(encode: Callable[[Chat], list[int]], requests: list[Chat]) -> tuple[flo
     return (time.perf_counter() - start) / len(requests), results
 
 
-def compare() -> None:
+def transformers_encoder() -> Callable[[Chat], list[int]]:
     # AutoTokenizer would swap this model's pre-tokenizer for GPT-2's.
-    theirs = PreTrainedTokenizerFast.from_pretrained(MODEL, model_max_length=1 << 30)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL, model_max_length=1 << 30)
+    return lambda chat: tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+
+
+def compare() -> None:
     workloads = {
         "a chat growing to 100 messages": [chats(1, 100)[0][:length] for length in range(1, 101, 2)],
         "unseen text, 3 messages": chats(1000, 3, skip=50_000),
@@ -52,10 +56,11 @@ def compare() -> None:
     }
     rows = []
     for title, requests in workloads.items():
-        ours, ids = once(chatplate.load(MODEL).encode, requests)
-        other, expected = once(
-            lambda chat: theirs.apply_chat_template(chat, add_generation_prompt=True)["input_ids"], requests
-        )
+        # Each round starts anew, so that no cache has seen the text.
+        rounds = [
+            (once(chatplate.load(MODEL).encode, requests), once(transformers_encoder(), requests)) for _ in range(5)
+        ]
+        (ours, ids), (other, expected) = map(min, zip(*rounds, strict=True))
         assert ids == expected
         rows.append([title, duration(ours), f"{other / ours:.1f}x"])
     print_table(["`encode`", "Each request", "Over transformers"], rows)

@@ -4,6 +4,7 @@ import re
 
 from jinja2 import nodes
 
+_NEVER = r"\A(?!)"  # anchored, or it would fail once for each character
 _CUTTERS = frozenset({"split", "rsplit", "partition", "rpartition"})
 
 # In an outline, a stretch of words that must reach the prompt, and one that is the model's reasoning.
@@ -16,7 +17,7 @@ class Cuts:
 
     def __init__(self, tree: nodes.Template) -> None:
         self.tags = sorted(_separators(tree), key=lambda tag: (-len(tag), tag))
-        self._pattern = re.compile(f"({'|'.join(map(re.escape, self.tags)) or '(?!)'})")
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, self.tags))})" if self.tags else _NEVER)
         self.find = self._pattern.search
         shared = set.intersection(*map(set, self.tags)) if self.tags else {"\0"}
         # Text without this character holds no tag, and one character is the quickest thing to look for.

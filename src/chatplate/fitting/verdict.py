@@ -55,9 +55,11 @@ def judge(renderer: Renderer, twin: Twin) -> Verdict:
 
 def _shown(chat: Chat) -> Chat:
     """As the template sees it: no origins, and on every part a key that shows if the part is printed raw."""
-    messages = [{key: value for key, value in message.items() if key != ORIGIN} for message in chat.messages]
-    for message in filter(has_parts, messages):
-        message["content"] = [{**p, PART: 0} if type(p) is dict else p for p in message["content"]]
+    messages = [message.copy() for message in chat.messages]
+    for message in messages:
+        message.pop(ORIGIN, None)
+        if type(message.get("content")) is not str and has_parts(message):
+            message["content"] = [{**p, PART: 0} if type(p) is dict else p for p in message["content"]]
     return chat.with_messages(messages)
 
 
