@@ -58,7 +58,8 @@ def compare() -> None:
     for title, requests in workloads.items():
         # Each round starts anew, so that no cache has seen the text.
         rounds = [
-            (once(chatplate.load(MODEL).encode, requests), once(transformers_encoder(), requests)) for _ in range(5)
+            (once(chatplate.load(MODEL).encode, requests), once(transformers_encoder(), requests))
+            for _ in range(5)
         ]
         (ours, ids), (other, expected) = map(min, zip(*rounds, strict=True))
         assert ids == expected

@@ -13,12 +13,14 @@ from itertools import count
 import chatplate
 from benchmarks import chats
 from benchmarks.encode import MODEL
+from benchmarks.render import TOKENIZER
 from benchmarks.timing import duration, print_table, race
 from chatplate.loading import from_text
 from tests.support.templates import AGENT
 
 Runner = Callable[[], object]
 JINJA = chatplate.load(MODEL, template=AGENT)
+IN_TRANSFORMERS = partial(TOKENIZER.apply_chat_template, chat_template=AGENT, tokenize=False)
 CALL = '<tool_call>{"name": "look_up_0", "arguments": {"port": "%s"}}</tool_call>'
 
 
@@ -38,14 +40,14 @@ def streamed(reply: str) -> Runner:
     return run
 
 
-def with_new_tools(size: int) -> Runner:
+def with_new_tools(size: int, render: Callable[..., object] = JINJA.render) -> Runner:
     """Nothing that is remembered from the last request helps."""
     tools, numbers, messages = chats.tools(size), count(), chats.chat(2)
 
-    def run() -> str:
+    def run() -> object:
         for tool in tools:
             tool["function"]["description"] = str(next(numbers))
-        return JINJA.render(messages, tools)
+        return render(messages, tools)
 
     return run
 
@@ -79,6 +81,7 @@ FEATURES: dict[str, tuple[Callable[[int], Runner], int]] = {
     "render, in a new order: messages": (in_a_new_order, 22),
     "render: tools": (lambda n: partial(JINJA.render, chats.chat(2), chats.tools(n)), 20),
     "render: tools never seen": (with_new_tools, 20),
+    "the same in transformers": (lambda n: with_new_tools(n, IN_TRANSFORMERS), 20),
     "render ollama: tools": (
         lambda n: partial(converted("ollama").render, chats.chat(2), chats.tools(n)),
         20,

@@ -29,6 +29,13 @@ writer.write_header_to_file()
 writer.write_kv_data_to_file()
 writer.close()
 """
+SERVE = """
+import mmap, time
+from tests.support.sources import file_server
+with file_server({"/model.gguf": mmap.mmap(0, 0, access=mmap.ACCESS_READ)}) as server:
+    print(f"{server.url}/model.gguf", flush=True)
+    time.sleep(300)
+"""
 READ = "import sys, gguf; gguf.GGUFReader(sys.argv[1]).fields['tokenizer.chat_template'].contents()"
 
 
@@ -47,13 +54,24 @@ def main() -> None:
         path = str(Path(folder, "model.gguf"))
         run("-c", WRITE, path)
         os.truncate(path, FILE_BYTES)
-        ours = min(run("-m", "chatplate", "render", path, "-u", "Hi") for _ in range(7))
-        theirs = run("-c", READ, path)
+        with (
+            open(path, "rb") as file,
+            subprocess.Popen([sys.executable, "-c", SERVE], stdin=file, stdout=subprocess.PIPE) as server,
+        ):
+            url = server.stdout.readline().decode().strip()
+            sources = {"render": [path], "render --no-fit": [path, "--no-fit"], "render, over HTTP": [url]}
+            rounds = [
+                [run("-m", "chatplate", "render", *given, "-u", "Hi") for given in sources.values()]
+                for _ in range(15)
+            ]
+            server.terminate()
+        results = dict(zip(sources, map(min, zip(*rounds, strict=True)), strict=True))
+        theirs = results["gguf.GGUFReader"] = run("-c", READ, path)
     print_table(
         (f"{TOKENS:,} tokens", "time", "peak memory", "speed"),
         (
             (name, duration(seconds), f"{megabytes:.0f} MB", f"{theirs[0] / seconds:.1f}x")
-            for name, (seconds, megabytes) in {"chatplate render": ours, "gguf.GGUFReader": theirs}.items()
+            for name, (seconds, megabytes) in results.items()
         ),
     )
 

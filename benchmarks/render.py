@@ -32,7 +32,7 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 PEERS = ("minijinja", "Jinja2", "transformers")
 Runner = Callable[[], object]
 
-_TOKENIZER = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **TOKENS)
+TOKENIZER = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **TOKENS)
 
 
 def _refuse(message: str) -> None:
@@ -55,7 +55,7 @@ def runners(source: str, request: dict[str, Any]) -> dict[str, Runner]:
         "minijinja": partial(rust.render_template, "chat", **context),
         "Jinja2": partial(_compile_jinja_template(source).render, context),
         "transformers": partial(
-            _TOKENIZER.apply_chat_template,
+            TOKENIZER.apply_chat_template,
             request["messages"],
             request["tools"],
             chat_template=source,

@@ -1,6 +1,7 @@
 """Fits chats to one template."""
 
 from collections.abc import Iterable, Iterator
+from operator import is_
 from typing import Any, NamedTuple
 
 from chatplate.errors import MessageError
@@ -63,7 +64,9 @@ class Fitter:
         else:
             chat = chat_of(turns, *settings)
             plan, key = self._plan(chat, node, add_generation_prompt)
-            if mark and type(continue_final_message) in (bool, str) and is_plain(settings):
+            # Tools that had to be made plain are copies, which spares a second walk through them.
+            kept = tools is None or (type(tools) is list and all(map(is_, tools, chat.tools or ())))
+            if mark and kept and type(continue_final_message) in (bool, str) and is_plain(settings[1:]):
                 memo.store(memo.settings, mark, key, len(mark))
         if plan.fault:
             return self._despite(plan.fault, plan, chat)
