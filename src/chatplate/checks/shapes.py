@@ -39,7 +39,7 @@ def check(template: Template) -> Iterator[Finding]:
             refused += [probe] if cure else []
         elif fault.kind in _RULES and (cause := (fault.kind, cure and cure[0].name)) not in causes:
             causes.add(cause)
-            subject = fault.subject if fault.index is None else f"messages[{fault.index}].{fault.subject}"
+            subject = fault.subject if fault.index is None else f"{fault.subject} of messages[{fault.index}]"
             message = f"{_HARMS[fault.kind].format(subject)} in the shape {probe.name!r}" + (
                 f"; {_REPAIRED}" if cure else ""
             )

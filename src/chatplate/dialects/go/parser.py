@@ -23,7 +23,7 @@ from chatplate.dialects.go.syntax import (
 from chatplate.errors import LimitError, TemplateError, TemplateSyntaxError
 
 MAX_CHARACTERS = 1 << 20
-MAX_TOKENS = 100_000
+MAX_TOKENS = 30_000
 MAX_DEPTH = 64  # of blocks, `else if`s, parentheses, pipes and fields together
 
 _CONSTANTS = {"true": True, "false": False, "nil": None}
