@@ -39,7 +39,8 @@ LIMITS = {
     "levels in tools": (lambda n: render("{{ tools | tojson }}", tools=[{"name": "a", "b": nested(n)}]), 120),
     "levels in a template's values": (
         lambda n: render(
-            "{% set ns = namespace(v=1) %}{% for i in range(n) %}{% set ns.v = [ns.v] %}{% endfor %}{{ ns.v }}",
+            "{% set ns = namespace(v=1) %}{% for i in range(n) %}{% set ns.v = [ns.v] %}{% endfor %}"
+            "{{ ns.v }}",
             variables={"n": n},
         ),
         250,

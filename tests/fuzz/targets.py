@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+import yaml
+
 import chatplate
 from chatplate import dialects
 from chatplate.dialects.recognition import MARKER
-from chatplate.loading import from_text
-from chatplate.model import Model
 from chatplate.replies.deltas import message_from
 from tests.support.conversations import TIDE
 from tests.support.programs import Writer, difference
@@ -79,29 +79,46 @@ STRING_WORDS = [
     "<s>",
     "é",
 ]
-CONFIG_WORDS = [
-    *(
-        f"\n{key}: "
-        for key in "name template roles stopwords parameters config_file settings ai_prompt".split()
-    ),
-    *(
-        f"\n  {key}: "
-        for key in "chat chat_message function completion model user jinja_template prompt_template".split()
-    ),
-    *(
-        "\nkind: Model\nspec:",
-        "\nmetadata: {name: m}",
-        "\n---",
-        "\n- ",
-        "&a ",
-        "*a",
-        "<<: ",
-        "!!binary ",
-        "null",
-        "2020-13-01",
-    ),
-    *(f"\n  {key}: " for key in "chatTemplate files args stop specialTokens contextLength engine".split()),
-    *("'{{.Input}}'", "'{{.Content}}'", "'{prompt}'", "chatml", "true", "[]", "{}", "[1]", "{1: 2}"),
+ODD_VALUES = [None, True, -1, 1.5, 10**30, "", "text", [], {}, [{}], ["a"], [None], [[]], {1: 2}, {"a": None}]
+ECHO = "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
+SPEC = {
+    "url": "ollama://m",
+    "engine": "VLLM",
+    "contextLength": 9,
+    "stop": ["a"],
+    "env": {"A": "b"},
+    "maxReplicas": 1,
+}
+CONFIGS = [
+    {
+        "kind": "Model",
+        "metadata": {"name": "m"},
+        "spec": {**SPEC, "chatTemplate": ECHO, "specialTokens": {"bos_token": "<s>"}},
+    },
+    {
+        "kind": "Model",
+        "metadata": {"name": "m"},
+        "spec": {**SPEC, "files": [{"path": "/t", "content": ECHO}], "args": ["--chat-template", "/t"]},
+    },
+    {
+        "name": "m",
+        "roles": {"user": "U"},
+        "stopwords": ["a"],
+        "context_size": 9,
+        "template": {
+            "chat": "{{.Input}}",
+            "chat_message": "{{.Role}}{{.Content}}",
+            "join_chat_messages_by_character": "",
+        },
+    },
+    {"id": "m", "settings": {"prompt_template": "U: {prompt}", "ctx_len": 9}, "parameters": {"stop": ["a"]}},
+    {
+        "chat_template": [{"name": "default", "template": ECHO}],
+        "bos_token": {"content": "<s>"},
+        "add_bos_token": True,
+        "model_max_length": 9,
+        "added_tokens_decoder": {"1": {"content": "</s>", "special": True}},
+    },
 ]
 JINJA_WORDS = [
     *(
@@ -161,11 +178,6 @@ def prompt_string(data):
         script = dialects.read(spelled(data, STRING_WORDS), name="fuzzed", dialect="thebloke").script
         prompt = chatplate.Template(script).render(CHAT[:2])
         assert "user says" in prompt and "system says" in prompt and not MARKER.search(prompt)
-
-
-def config(data):
-    with suppress(chatplate.Error):
-        use(from_text(spelled(data, CONFIG_WORDS), Model()))
 
 
 def pipeline(data):
@@ -249,51 +261,46 @@ def reply(data):
         assert isinstance(json.loads(call["function"]["arguments"]), dict)
 
 
-def messages(data):
-    """The bytes put odd values into a sound request."""
-    choose = chooser(data)
-    request = copy.deepcopy({"messages": [*CHAT[:1], *TOOL_CHAT], "tools": [TIDE]})
-    keys = "role content name type text function arguments tool_calls id reasoning parameters".split()
-    values = [
-        None,
-        True,
-        1,
-        1.5,
-        "",
-        "text",
-        "user",
-        "<|im_end|>",
-        "{}",
-        '{"a": ',
-        "\ud800",
-        [],
-        {},
-        [{}],
-        ["a"],
-        [None],
-        b"a",
-        CALL,
-        [CALL],
-        [{"type": "text", "text": "a"}],
-        {1: 2},
-    ]
-    for _ in range(min(len(data) // 6, 6)):
-        place = choose([request["messages"], request["messages"], request["tools"]])
-        while (
-            inner := [
+def spoiled(sound, choose, values):
+    """A copy of JSON data with a few of these values in odd places, under keys that it has somewhere."""
+    data, keys = copy.deepcopy(sound), sorted(set(re.findall(r'"(\w+)":', json.dumps(sound))))
+    for _ in range(choose([1, 1, 2, 3])):
+        places = [data]
+        for place in places:
+            places += [
                 v for v in (place.values() if type(place) is dict else place) if type(v) in (dict, list)
             ]
-        ) and choose([1, 1, 0]):
-            place = choose(inner)
+        place, value = choose(places), copy.deepcopy(choose([*ODD_VALUES, *values]))
         if type(place) is dict:
-            place[choose(keys)] = copy.deepcopy(choose(values))
+            place[choose([*place, *place, choose(keys)])] = value
         else:
-            place.insert(choose(range(5)), copy.deepcopy(choose(values)))
-    before = copy.deepcopy(request)
-    template = choose(styles())[0]
+            place.insert(choose(range(5)), value)
+    return data
+
+
+def messages(data):
+    choose, parts = chooser(data), [{"type": "text", "text": "a"}]
+    sound = {
+        "messages": [CHAT[0], *TOOL_CHAT, {"role": "assistant", "content": parts, "reasoning": "b"}],
+        "tools": [TIDE],
+    }
+    request = spoiled(
+        sound, choose, ["user", "<|im_end|>", "{}", '{"a": ', "\ud800", b"a", CALL, [CALL], parts]
+    )
+    before, template = copy.deepcopy(request), choose(styles())[0]
+    given = request["messages"], request["tools"]
     with suppress(chatplate.Error):
-        assert "".join(segment.text for segment in template.segments(**request)) == template.render(**request)
+        assert "".join(segment.text for segment in template.segments(*given)) == template.render(*given)
     assert request == before
+
+
+def config(data):
+    choose = chooser(data)
+    spoilt = spoiled(choose(CONFIGS), choose, ["chatml", "{prompt}", "{{ .Input }}", "OLlama", '"""', "a\nb"])
+    text = yaml.safe_dump(spoilt, sort_keys=False) if choose([0, 1]) else json.dumps(spoilt) + "\n"
+    with suppress(chatplate.Error):
+        use(template := chatplate.load(text))
+        chatplate.convert(template, "kubeai" if "spec" in spoilt else "jinja")
 
 
 def compiler(data):
