@@ -32,7 +32,7 @@ class Reader:
             "BROWSER": "true",
         }
         self.ports = {"8000": servers.free_port(), "8001": servers.free_port()}
-        self.program = ""
+        self.program = self.left_out = ""
 
     def follow(self, language, note, text):
         if note == "ollama" or ":11434" in text:
@@ -42,7 +42,9 @@ class Reader:
         text = re.sub(r"\b800[01]\b", lambda port: str(self.ports[port[0]]), text)
         if note == "cluster" and "KUBECONFIG" not in self.env:
             self.start_cluster()
-        if language == "python":
+        if "num_proc" in text and sys.version_info >= (3, 15):
+            self.left_out = "datasets cannot pickle any function on Python 3.15"
+        elif language == "python":
             self.program += text
         elif language != "sh":
             (self.folder / note).write_text(text, "utf-8")
@@ -98,6 +100,8 @@ def test_examples_work(page, request, tmp_path, monkeypatch):
         for command in re.findall(r"^\|.*\| `(chatplate (?!serve|playground).*)` \|$", text, re.M):
             reader.follow("sh", "", command)
         reader.run(sys.executable, "-c", reader.program)
+    if reader.left_out:
+        pytest.skip(f"all but one example ran: {reader.left_out}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

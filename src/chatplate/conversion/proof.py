@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby
-from os.path import commonprefix
 
 from chatplate.conversion.battery import BASIC_AREAS, CASES, TOOL_CASES, Case, phrase_cases, reasoning_cases
 from chatplate.conversion.draft import Draft, Outcome
 from chatplate.errors import Error, LimitError
+from chatplate.formats.markers import agreement
 from chatplate.rendering import Chat
 from chatplate.template import Template
 from chatplate.tokens.wording import read_wording
@@ -19,7 +19,7 @@ _JSON_SPELLING = re.compile(r"\\u00(3c|3e|26)|\s+")
 
 
 def first_difference(source: str, other: str, names: tuple[str, str] = ("the source", "the result")) -> str:
-    place = len(commonprefix([source, other]))
+    place = agreement(source, other)
     before = source[max(0, place - 24) : place]
     ours, theirs = (repr(text[place : place + 40]) if text[place:] else "nothing" for text in (source, other))
     where = f"after {before!r}" if place else "at the start"

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import compress, count, takewhile
+from operator import ne
 
 # A slot, or something spelled like a control token.
 MARKER = re.compile(r"\{\{[^{}]+\}\}|<[^<>\s]{1,60}>|\[[^\[\]<\s]{2,60}\]")
@@ -13,6 +14,11 @@ _LONGEST_GAP = 200
 def atoms(text: str) -> list[str]:
     """Markers, words and single characters."""
     return _ATOM.findall(text)
+
+
+def agreement(first: str, second: str) -> int:
+    """For how many characters two texts start alike."""
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 def shared_start(*texts: str) -> str:

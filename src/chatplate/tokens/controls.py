@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable
 from itertools import groupby
-from os.path import commonprefix
 
-from chatplate.formats.markers import MARKER
+from chatplate.formats.markers import MARKER, agreement
 from chatplate.model import Model
 
 _BARRED = re.compile(r"<[|｜].+[|｜]>")
@@ -40,7 +39,7 @@ def any_of(texts: Iterable[str], depth: int = 0) -> str:
     ordered = sorted(texts)
     if len(ordered) < 2 or depth == _MAX_BRANCHING:
         return f"(?:{'|'.join(map(re.escape, reversed(ordered)))})" if ordered else "(?!)"
-    prefix = commonprefix(ordered)
+    prefix = ordered[0][: agreement(ordered[0], ordered[-1])]
     rests = groupby((text[len(prefix) :] for text in ordered), key=lambda rest: rest[:1])
     branches = [any_of(group, depth + 1) for _, group in rests]
     return f"{re.escape(prefix)}(?:{'|'.join(reversed(branches))})"

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import ne
-from os.path import commonprefix
 
 from chatplate.errors import Error, MessageError
 from chatplate.formats import Format
+from chatplate.formats.markers import agreement
 from chatplate.model import Model
 from chatplate.rendering import Chat
 from chatplate.tokens import disguise
@@ -176,5 +176,5 @@ def _gaps(parts: list[str], width: int) -> list[Span]:
 
 def _disputed(shadow: str, prompt: str) -> Span:
     """All of the prompt between the start and the end that the two have in common."""
-    start = len(commonprefix([shadow, prompt]))
-    return start, len(prompt) - len(commonprefix([shadow[start:][::-1], prompt[start:][::-1]]))
+    start = agreement(shadow, prompt)
+    return start, len(prompt) - agreement(shadow[start:][::-1], prompt[start:][::-1])
