@@ -8,6 +8,7 @@ import yaml
 
 import chatplate
 from chatplate.dialects.ollama.request import received_tools
+from chatplate.loading import from_text
 from tests.support.chats import PADDED, chat
 from tests.support.conversations import ASK, CALL, TIDE, result
 from tests.support.corpus import corpus_files, corpus_texts
@@ -71,7 +72,7 @@ def test_real_templates_in_ollama(ollama, create, record_property):
         create(model := f"converted-{number}", conversion.text)
         counts["equal"] += judged(name, template, conversion, lambda chat, m=model: ollama.prompt(m, chat))
         # The proof is of our reading of the Modelfile, so that has to be Ollama's too.
-        read = chatplate.loading.from_text(conversion.text)
+        read = from_text(conversion.text)
         if "tools" in read.format.variables:
             messages = [ASK, {**CALL, "thinking": "Hm."}, {**result("1 m"), "tool_name": "tide"}]
             assert ollama.prompt(model, messages, tools=[TIDE]) == read.render(messages, [TIDE], fit=False), (
