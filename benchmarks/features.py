@@ -16,11 +16,11 @@ from benchmarks.encode import MODEL
 from benchmarks.render import TOKENIZER
 from benchmarks.timing import duration, print_table, race
 from chatplate.loading import from_text
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 Runner = Callable[[], object]
-JINJA = chatplate.load(MODEL, template=AGENT)
-IN_TRANSFORMERS = partial(TOKENIZER.apply_chat_template, chat_template=AGENT, tokenize=False)
+JINJA = chatplate.load(MODEL, template=HARBOUR)
+IN_TRANSFORMERS = partial(TOKENIZER.apply_chat_template, chat_template=HARBOUR, tokenize=False)
 CALL = '<tool_call>{"name": "look_up_0", "arguments": {"port": "%s"}}</tool_call>'
 
 
@@ -101,7 +101,7 @@ FEATURES: dict[str, tuple[Callable[[int], Runner], int]] = {
     ),
     **{
         f"CLI {name}: copies of a template": (
-            lambda n, a=arguments: command(*a, AGENT + ("{% if x %}" + AGENT + "{% endif %}") * (n - 1)),
+            lambda n, a=arguments: command(*a, HARBOUR + ("{% if x %}" + HARBOUR + "{% endif %}") * (n - 1)),
             1,
         )
         for name, arguments in {

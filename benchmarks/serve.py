@@ -22,7 +22,7 @@ from benchmarks.timing import print_table
 from tests.support import models
 from tests.support.servers import answers, free_port, llama_server, post, running
 from tests.support.serving import serving
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 CHUNKS = 200
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
@@ -109,7 +109,7 @@ def row(title: str, ours: float, peer: str, theirs: float) -> list[str]:
 
 
 def templates(folder: Path) -> list[list[str]]:
-    gguf = models.tiny_gguf(folder / "tiny.gguf", AGENT)
+    gguf = models.tiny_gguf(folder / "tiny.gguf", HARBOUR)
     with llama_server(gguf) as url, serving(gguf, "--backend", url) as server:
         return [
             row(
@@ -132,7 +132,7 @@ def proxies(folder: Path) -> list[list[str]]:
                 [sys.executable, "-m", "benchmarks.serve", stub_port], lambda: answers(f"{engine}/models")
             )
         )
-        server = stack.enter_context(serving(AGENT, "--backend", engine))
+        server = stack.enter_context(serving(HARBOUR, "--backend", engine))
         url = f"{server.url}/v1/chat/completions"
         ours = rate(url, short), rate(url, streamed) * CHUNKS
         sizes = []

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import cluster, models, servers
 from tests.support.corpus import corpus_files
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -92,7 +92,7 @@ def test_examples_work(page, request, tmp_path, monkeypatch):
     if models.SMOLLM2 in text:
         request.getfixturevalue("smollm2_folder")
     monkeypatch.chdir(tmp_path)
-    models.tiny_gguf(tmp_path / "model.gguf", "{{ bos_token }}" + AGENT, script=["Hello", " there"])
+    models.tiny_gguf(tmp_path / "model.gguf", "{{ bos_token }}" + HARBOUR, script=["Hello", " there"])
     with ExitStack() as stack:
         reader = Reader(stack, request, tmp_path)
         for block in BLOCK.findall(text):

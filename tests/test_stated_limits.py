@@ -5,7 +5,7 @@ import pytest
 import chatplate
 from chatplate.loading import from_text
 from tests.support.sources import HI
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 
 def nested(depth):
@@ -62,7 +62,7 @@ def test_just_under_works_and_far_over_is_refused(name):
 def test_arguments_that_are_nested_too_deeply_stay_content():
     def parsed(depth):
         arguments = '{"a": ' + "[" * depth + "]" * depth + "}"
-        return chatplate.Template(AGENT).parse(
+        return chatplate.Template(HARBOUR).parse(
             f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'
         )
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import chatplate
 from tests.support.chats import chat
 from tests.support.conversations import TIDE
-from tests.support.templates import AGENT, THINK_AND_CALL
+from tests.support.templates import HARBOUR, THINK_AND_CALL
 
 
 def work(template, number):
@@ -14,7 +14,11 @@ def work(template, number):
 
 
 def test_one_template_serves_many_threads_from_cold_to_warm():
-    shared, alone, interval = chatplate.Template(AGENT), chatplate.Template(AGENT), sys.getswitchinterval()
+    shared, alone, interval = (
+        chatplate.Template(HARBOUR),
+        chatplate.Template(HARBOUR),
+        sys.getswitchinterval(),
+    )
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(8) as pool:

@@ -12,7 +12,7 @@ from chatplate.formats.builtins import BUILTINS
 from tests.support.corpus import corpus_files
 from tests.support.models import tiny_gguf
 from tests.support.servers import llama_server
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 GOOD = chatplate.load("chatml").script.source
 ASK = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -56,7 +56,7 @@ PLANTED = [
     ("dropped-message", "error", LOOP.replace("in messages", "in messages[-8:]") + ASK),
     ("dropped-message", "warning", LOOP.replace("in messages", "in messages if m.role != 'system'") + ASK),
     ("python-value", "warning", LOOP + ASK),
-    ("encoded-twice", "warning", AGENT),
+    ("encoded-twice", "warning", HARBOUR),
     ("refused-shape", "warning", "gemma"),
     ("missing-generation-prompt", "error", LOOP),
     ("constant-generation-prompt", "warning", LOOP + "<|im_start|>assistant\n\n"),
@@ -66,7 +66,7 @@ PLANTED = [
     ("missing-bos", "warning", gguf(GOOD)),
     ("unstopped-turn", "error", gguf(GOOD.replace("<|im_end|>", "<|end|>"), control=["<|end|>"])),
     ("unknown-marker", "warning", gguf(GOOD.replace("im_start", "start"))),
-    ("unparsable-calls", "warning", AGENT.replace("arguments | tojson", "arguments.values() | join")),
+    ("unparsable-calls", "warning", HARBOUR.replace("arguments | tojson", "arguments.values() | join")),
     ("unstable-prefix", "warning", "{{ messages | length }}" + GOOD),
     ("date-dependent", "warning", "{{ strftime_now('%d %b %Y') }}" + GOOD),
     ("sandbox", "error", "{% if x %}{{ ''.__class__ }}{% endif %}" + GOOD),

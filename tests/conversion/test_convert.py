@@ -16,7 +16,7 @@ from tests.support.conversations import REQUESTS
 from tests.support.corpus import corpus_texts
 from tests.support.models import tiny_gguf
 from tests.support.reference import SPECIAL_TOKENS, outcome
-from tests.support.templates import AGENT, NUMBERED
+from tests.support.templates import HARBOUR, NUMBERED
 
 
 def statuses(conversion):
@@ -35,7 +35,7 @@ def test_every_builtin_converts(target):
 
 
 def test_what_the_engine_does_is_reported_as_such():
-    conversion = chatplate.convert(chatplate.Template(AGENT), "ollama", context_length=99, base="m.gguf")
+    conversion = chatplate.convert(chatplate.Template(HARBOUR), "ollama", context_length=99, base="m.gguf")
     assert {(one.area, one.by_engine) for one in conversion.losses} == {
         ("role order", True),
         ("tools", True),
@@ -77,7 +77,7 @@ def test_bos_is_written_only_if_the_engine_adds_none(tmp_path, add_bos):
 
 
 def test_a_bos_that_opens_every_turn_stays(smollm2_folder):
-    unknown = chatplate.Template(AGENT, special_tokens={"bos_token": "<|im_start|>"})
+    unknown = chatplate.Template(HARBOUR, special_tokens={"bos_token": "<|im_start|>"})
     for template in (chatplate.load(smollm2_folder), unknown):
         assert from_text(chatplate.convert(template, "ollama").text).render(chat("U")) == template.render(
             chat("U")
@@ -92,14 +92,14 @@ def test_jinja_from_a_modelfile_writes_the_bos_that_ollama_would_add(tmp_path):
 
 
 def test_tools_and_reasoning_survive_a_trip_through_ollama():
-    modelfile = chatplate.convert(chatplate.Template(AGENT), "ollama").text
+    modelfile = chatplate.convert(chatplate.Template(HARBOUR), "ollama").text
     proof = statuses(chatplate.convert(from_text(modelfile), "jinja"))
     assert proof["plain chat"] == proof["system"] == "exact"
     assert proof["tools"] != "not expressible"
 
 
 def test_a_tool_template_joins_the_default_one_in_a_single_file():
-    template = chatplate.Template("plain {{ messages[0].content }} \n", tool_use=AGENT)
+    template = chatplate.Template("plain {{ messages[0].content }} \n", tool_use=HARBOUR)
     assert chatplate.convert(template, "jinja").losses == []
     assert list(chatplate.convert(template, "hf").files)[1].endswith("tool_use.jinja")
 

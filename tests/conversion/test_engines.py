@@ -15,7 +15,7 @@ from tests.support.corpus import corpus_files, corpus_texts
 from tests.support.models import tiny_gguf
 from tests.support.reference import SPECIAL_TOKENS, outcome, transformers_render
 from tests.support.servers import llama_server, post
-from tests.support.templates import AGENT, THINK_AND_CALL
+from tests.support.templates import HARBOUR, THINK_AND_CALL
 
 # None of these is in the proof's own battery.
 CHATS = {
@@ -130,7 +130,7 @@ def test_smollm2_keeps_its_default_system_prompt_answers_and_stops(ollama, creat
 
 @pytest.mark.parametrize("real", [False, True])
 def test_ollama_parses_a_call_and_its_thinking(ollama, create, tmp_path, real):
-    source = corpus_files("jinja/*Qwen3-0.6B.jinja")[0].read_text("utf-8") if real else AGENT
+    source = corpus_files("jinja/*Qwen3-0.6B.jinja")[0].read_text("utf-8") if real else HARBOUR
     template = chatplate.load(tiny_gguf(tmp_path / "m.gguf", source, script=THINK_AND_CALL))
     create("scripted-converted", chatplate.convert(template, "ollama").text)
     message = ollama.chat("scripted-converted", [ASK], tools=received_tools([TIDE]))["message"]
@@ -141,7 +141,7 @@ def test_ollama_parses_a_call_and_its_thinking(ollama, create, tmp_path, real):
 @pytest.mark.parametrize("target", ["gguf", "jan"])
 def test_llama_server_uses_what_is_written(tmp_path, target):
     template = chatplate.load(
-        tiny_gguf(tmp_path / "old.gguf", "old {{ messages[0].content }}"), template=AGENT
+        tiny_gguf(tmp_path / "old.gguf", "old {{ messages[0].content }}"), template=HARBOUR
     )
     chatplate.convert(template, target).save(tmp_path / "new")
     arguments = (

@@ -27,7 +27,7 @@ from tests.fitting.cases import (
 )
 from tests.support import reference
 from tests.support.corpus import corpus_texts
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 STRICT = (
     "{% for m in messages %}{% if m.role != ('assistant' if loop.index0 % 2 else 'user') %}"
@@ -77,10 +77,10 @@ def test_a_chat_is_changed_as_little_as_possible(messages, prompt):
 
 def test_a_chat_that_renders_whole_is_left_alone():
     messages = [S, U, calling(call({"port": "Oslo"}), content=""), RESULT, A, U, U2]
-    template = chatplate.Template(AGENT)
+    template = chatplate.Template(HARBOUR)
     assert template.prepare(messages, [TOOL]).changes == ()
     assert template.render(messages, [TOOL]) == reference.transformers_render(
-        AGENT, messages, tools=[TOOL], add_generation_prompt=True
+        HARBOUR, messages, tools=[TOOL], add_generation_prompt=True
     )
 
 
@@ -99,7 +99,7 @@ def test_a_string_is_wrapped_for_a_template_that_reads_only_parts():
 def test_arguments_reach_the_prompt_once(given, written):
     assert (
         written
-        in chatplate.Template(AGENT).render([U, calling(call(given)), RESULT]).partition('"arguments": ')[2]
+        in chatplate.Template(HARBOUR).render([U, calling(call(given)), RESULT]).partition('"arguments": ')[2]
     )
 
 
@@ -141,7 +141,7 @@ def test_reasoning_goes_under_the_name_that_the_template_reads(key):
 
 def test_a_variable_that_is_not_read_is_a_warning_that_lists_those_that_are():
     with pytest.warns(match="'think'; it reads: enable_thinking"):
-        chatplate.Template(AGENT).render([U], variables={"think": False})
+        chatplate.Template(HARBOUR).render([U], variables={"think": False})
 
 
 def test_a_trimmed_answer_is_continued():
@@ -154,7 +154,7 @@ def test_a_trimmed_answer_is_continued():
 
 TEMPLATES = [
     chatplate.Template(STRICT),
-    chatplate.Template(AGENT),
+    chatplate.Template(HARBOUR),
     chatplate.load("llama2"),
     chatplate.load("gemma"),
 ]

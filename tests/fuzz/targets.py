@@ -17,7 +17,7 @@ from chatplate.dialects.recognition import MARKER
 from chatplate.replies.deltas import message_from
 from tests.support.conversations import TIDE
 from tests.support.programs import Writer, difference
-from tests.support.templates import AGENT, CALL_STYLES
+from tests.support.templates import CALL_STYLES, HARBOUR
 
 CALL = {"id": "call_1", "type": "function", "function": {"name": "tide", "arguments": {"port": "Oslo"}}}
 CHAT = [{"role": role, "content": f"{role} says"} for role in ("system", "user", "assistant", "user")]
@@ -228,7 +228,7 @@ def gguf(data):
 def styles():
     """Each template, with the words of a reply that it would write."""
     found = []
-    for source in (AGENT, *CALL_STYLES):
+    for source in (HARBOUR, *CALL_STYLES):
         template = chatplate.Template(source)
         prompt = template.render(TOOL_CHAT[:1], [TIDE])
         reply = template.render(TOOL_CHAT[:2], [TIDE]).removeprefix(prompt)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import chatplate
 from chatplate.replies.deltas import message_from
 from tests.support.conversations import TIDE
-from tests.support.templates import AGENT, THINK_AND_CALL
+from tests.support.templates import HARBOUR, THINK_AND_CALL
 
-TEMPLATE = chatplate.Template(AGENT)
+TEMPLATE = chatplate.Template(HARBOUR)
 CALL = "".join(THINK_AND_CALL[3:])
 
 

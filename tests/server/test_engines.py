@@ -17,7 +17,7 @@ from tests.support.conversations import ASK, TIDE, assistant, user
 from tests.support.models import gguf_from_folder, tiny_gguf
 from tests.support.servers import program
 from tests.support.serving import chat, refused_start, serving
-from tests.support.templates import AGENT, THINK_AND_CALL
+from tests.support.templates import HARBOUR, THINK_AND_CALL
 
 FRANCE = [user("What is the capital of France? Answer in one word.")]
 
@@ -86,7 +86,7 @@ def test_prefill_stop_length_and_json(through, smollm2_gguf):
 @pytest.mark.parametrize("stream", [False, True])
 def test_reasoning_and_calls_come_back_parsed(through, tmp_path, stream):
     markers = [word for word in THINK_AND_CALL if word.startswith("<")]
-    with through(tiny_gguf(tmp_path / "m.gguf", AGENT, control=markers, script=THINK_AND_CALL)) as server:
+    with through(tiny_gguf(tmp_path / "m.gguf", HARBOUR, control=markers, script=THINK_AND_CALL)) as server:
         message, reason, _ = chat(server, stream, [ASK], tools=[TIDE], temperature=0)
     call = message.tool_calls[0].function
     assert (message.reasoning_content, call.name, call.arguments, reason) == (
@@ -131,7 +131,7 @@ def test_its_own_llama_server_is_started_again_and_ends_with_it(tmp_path, ending
         except openai.InternalServerError:
             return None
 
-    with serving(tiny_gguf(tmp_path / "m.gguf", AGENT, script=["Hi"]), "--", "-c", "512") as server:
+    with serving(tiny_gguf(tmp_path / "m.gguf", HARBOUR, script=["Hi"]), "--", "-c", "512") as server:
         os.kill(int(engine()), signal.SIGKILL)
         assert eventually(says) == "Hi"
         command = Path(f"/proc/{engine()}/cmdline")

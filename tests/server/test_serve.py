@@ -14,7 +14,7 @@ from tests.support.cluster import eventually
 from tests.support.conversations import ASK, TIDE, user
 from tests.support.servers import ServerError, free_port, post
 from tests.support.serving import StandIn, chat, refused_start, serving
-from tests.support.templates import AGENT, THINK_AND_CALL
+from tests.support.templates import HARBOUR, THINK_AND_CALL
 
 ECHO = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
@@ -23,7 +23,7 @@ ECHO = "{% for m in messages %}{{ m.content }}{% endfor %}"
 def shared():
     with (
         StandIn() as engine,
-        serving(AGENT, "--backend", engine.url + "/v1", "--max-body", 100_000) as server,
+        serving(HARBOUR, "--backend", engine.url + "/v1", "--max-body", 100_000) as server,
     ):
         server.engine = engine
         yield server

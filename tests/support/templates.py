@@ -1,7 +1,7 @@
 """Templates written for these tests."""
 
 # ChatML with a default system prompt, JSON tools and calls, and reasoning that a switch turns off.
-AGENT = """\
+HARBOUR = """\
 {%- set has_system = messages[0].role == 'system' %}
 {{- '<|im_start|>system\\n' + (messages[0].content if has_system else 'You keep a harbour.') }}
 {%- if tools %}
@@ -44,7 +44,7 @@ def _calling(call):
     )
 
 
-# Beside AGENT's JSON: a name in tags, tagged arguments, and Python's syntax.
+# Beside HARBOUR's JSON: a name in tags, tagged arguments, and Python's syntax.
 CALL_STYLES = [
     _calling("<|call|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|done|>"),
     _calling(

@@ -12,7 +12,7 @@ import chatplate
 from tests.support.chats import PADDED, chat
 from tests.support.conversations import assistant, call, parts, result, tool, user
 from tests.support.models import tiny_gguf
-from tests.support.templates import AGENT
+from tests.support.templates import HARBOUR
 
 MARKERS = ["<|im_start|>", "<|im_end|>", "<s>"]
 TEXTS = st.lists(
@@ -38,7 +38,7 @@ def sentencepiece_folder(folder, **flags):
     tokenizer.add_special_tokens([AddedToken(marker, normalized=False, **flags) for marker in MARKERS])
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "<|im_end|>"}
-    (folder / "tokenizer_config.json").write_text(json.dumps({**config, "chat_template": AGENT}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({**config, "chat_template": HARBOUR}))
     return folder
 
 
@@ -49,7 +49,7 @@ def model(request, tmp_path_factory):
         if request.param == "byte-level"
         else sentencepiece_folder(tmp_path_factory.mktemp("sp"))
     )
-    return chatplate.load(folder, template=AGENT), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return chatplate.load(folder, template=HARBOUR), Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
 def request_with(texts):
@@ -107,7 +107,7 @@ def test_there_is_exactly_one_bos(tmp_path, start):
 
 def test_a_bare_gguf_names_the_option(tmp_path):
     with pytest.raises(chatplate.Error, match="--tokenizer"):
-        chatplate.load(tiny_gguf(tmp_path / "m.gguf", AGENT)).encode(chat("U"))
+        chatplate.load(tiny_gguf(tmp_path / "m.gguf", HARBOUR)).encode(chat("U"))
 
 
 @pytest.mark.parametrize("tags", [("", ""), ("{% generation %}", "{% endgeneration %}")])
@@ -130,7 +130,7 @@ def test_the_mask_covers_what_the_assistant_wrote(smollm2_folder, tags):
 
 
 def test_one_template_serves_many_threads_and_pickles(smollm2_folder):
-    template, alone = (chatplate.load(smollm2_folder, template=AGENT) for _ in range(2))
+    template, alone = (chatplate.load(smollm2_folder, template=HARBOUR) for _ in range(2))
     requests = [
         request_with([f"{n % 7}<|im_end|>"] * 5) if n % 2 else (chat("SUAU"[: 1 + n % 4], f"{n} {{}}"),)
         for n in range(200)
