@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import chatplate
+from chatplate.rendering.plain_runner import WARM_UP_MESSAGES
 from tests.engine import runaways
 from tests.support.chats import chat
 from tests.support.corpus import corpus_texts
@@ -22,6 +23,15 @@ def test_budgets_grow_with_the_input():
     messages = chat("S" + "UA" * 4999 + "U", "{} " + "word " * 640)
     template = chatplate.load("llama3")
     assert len(template.render(messages)) > 32_000_000
+
+
+@pytest.mark.parametrize("lookup", [".role", ".get('role')"])
+def test_warming_up_compiles_nested_lookups_once(lookup):
+    expression = "m.role"
+    for _ in range(30):
+        expression = f"(m if true else {expression}){lookup}"
+    template = chatplate.Template("{% for m in messages %}{{ " + expression + " ~ m.content }}{% endfor %}")
+    assert {template.render(chat("U")) for _ in range(2 * WARM_UP_MESSAGES)} == {"useruser 0"}
 
 
 def test_no_real_template_is_refused_a_long_chat():

@@ -222,7 +222,7 @@ def _method(unit: Unit, target: nodes.Getattr, given: list[nodes.Expr]) -> Value
     is_get = target.attr == "get" and _is_plain_get(given)
     if is_get and owner.kind is PlainMessage and owner.is_name:
         absent = unit.constant(given[1].as_const() if given[1:] else None)
-        return lookups.plain_field(unit, target.node, given[0].as_const(), absent)
+        return lookups.plain_field(unit, target.node, owner, given[0].as_const(), absent)
     if is_get or (target.attr in _DICT_VIEWS and not given):
         is_dict, name = lookups.dict_test(unit, target.node, owner)
         known = _own_word(target.attr, (*_DICT_VIEWS, "get"))

@@ -71,14 +71,14 @@ def _is_namespace(unit: Unit, node: nodes.Node) -> bool:
     )
 
 
-def plain_field(unit: Unit, node: nodes.Node, key: str, absent: Value) -> Value:
+def plain_field(unit: Unit, node: nodes.Node, owner: Value, key: str, absent: Value) -> Value:
     """A key of a plain message that has a name."""
     if key not in PlainMessage.KEYS:
         return absent
     variable = unit.variable(node)
     if variable and variable.row and variable.kind is PlainMessage:
         return Value(variable.row.keys.setdefault(key, unit.named((variable, key))), str)
-    return Value(f"{unit.value(node).code}[{unit.constant(key).code}]", str)
+    return Value(f"{owner.code}[{unit.constant(key).code}]", str)
 
 
 def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, or_none: bool) -> Value:
@@ -86,7 +86,7 @@ def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, or_none: bool
     literal = unit.constant(key).code
     owner = unit.value(node)
     if owner.kind is PlainMessage and owner.is_name:
-        return plain_field(unit, node, key, Value(unit.undefined(key, obj={}), Undefined))
+        return plain_field(unit, node, owner, key, Value(unit.undefined(key, obj={}), Undefined))
     if owner.kind is PlainItem and key in PlainMessage.KEYS:  # past the end, the lookup raises
         first, name = unit.bind(owner)
         return Value(f"({name}[{literal}] if type({first}) is dict else {otherwise}({name}, {literal}))", str)
