@@ -115,3 +115,8 @@ def test_the_line_break_that_ends_a_file_of_one_line_is_the_editors(tmp_path, sa
 def test_a_spoiled_config_is_never_taken_for_the_template_in_it(text, cause):
     with pytest.raises(chatplate.SourceError, match=cause):
         chatplate.load(text)
+
+
+def test_a_template_may_print_another_kind_of_manifest():
+    example = 'Reply like {"apiVersion": "v1", "kind": "Pod", "spec": {}}. '
+    assert chatplate.load(example + "{{ messages[0].content }}").render(chat("U")) == example + "user 0"

@@ -5,8 +5,12 @@ import re
 GROUP = "chatplate.dev"
 KUBEAI_GROUP = "kubeai.org"
 
-# A misspelled kind counts too, or the whole file would be taken for the template that it holds.
-_KIND = re.compile(r'^(?:- |  )?(?:kind|apiVersion):|"(?:kind|apiVersion)"\s*:', re.M)
+# Either key will do, or a slip in the other would have the whole file taken for the template that it holds.
+_KIND = re.compile(
+    r"""(?:^(?:- |  )?|")(?:kind"?\s*:\s*["']?model\b"""
+    rf"""|apiVersion"?\s*:\s*["']?(?:{GROUP}|{KUBEAI_GROUP})/)""",
+    re.M | re.I,
+)
 _SPEC = re.compile(r'^(?:- |  )?spec:|"spec"\s*:', re.M)
 
 
