@@ -15,11 +15,11 @@ import chatplate
 from chatplate import dialects
 from chatplate.dialects.recognition import MARKER
 from chatplate.replies.deltas import message_from
-from tests.support.conversations import TIDE
+from tests.support.conversations import TIDE, call
 from tests.support.programs import Writer, difference
 from tests.support.templates import CALL_STYLES, HARBOUR
 
-CALL = {"id": "call_1", "type": "function", "function": {"name": "tide", "arguments": {"port": "Oslo"}}}
+CALL = call({"port": "Oslo"})
 CHAT = [{"role": role, "content": f"{role} says"} for role in ("system", "user", "assistant", "user")]
 TOOL_CHAT = [CHAT[1], {"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "content": "1.8 m"}]
 
@@ -257,8 +257,8 @@ def reply(data):
     ]
     message = template.parse(text, prompt, tools)
     assert message_from(deltas + parser.finish()) == message
-    for call in message.get("tool_calls", ()):
-        assert isinstance(json.loads(call["function"]["arguments"]), dict)
+    for parsed in message.get("tool_calls", ()):
+        assert isinstance(json.loads(parsed["function"]["arguments"]), dict)
 
 
 def spoiled(sound, choose, values):

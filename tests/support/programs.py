@@ -15,9 +15,6 @@ CONTEXT = {
     "c": [1, "x", None, {"role": "user", "n": 2.5}],
     "m": {"role": " Tool\n", "content": "<é>", "items": [2, 1], "n": 0},
     "rows": [{"role": "user", "content": "u"}, {"role": "bot", "content": ["p"]}, {"role": "user"}],
-}
-
-PLAIN = {
     "messages": [
         {"role": "system", "content": " a,b\n"},
         {"role": "user", "content": "<é>"},
@@ -26,7 +23,6 @@ PLAIN = {
     "add_generation_prompt": True,
     "tools": None,
 }
-CONTEXT |= PLAIN
 
 _NAMES = ["a", "b", "c", "m", "rows", "x", "y", "x", "y", "nothing", "messages", "tools"]
 _TARGETS = ["x", "y", "x", "y", "a", "b", "messages"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from chatplate.fitting import content
-from chatplate.fitting.cuts import THOUGHT, Cuts
+from chatplate.fitting.cuts import THOUGHT, WORDS, Cuts
 from chatplate.rendering import REASONING_KEYS, Chat, Message
 
 MARK = re.compile(r"zq(\d+)qz", re.IGNORECASE)
@@ -88,9 +88,9 @@ class Marker:
         return {**document, key: self.mark(place, texts.get(key, ""))}
 
     def _text(self, text: str, place: str, role: str) -> str:
-        if text and not self.cuts.find(text):
-            return self.mark(place, text)
         outline = self.cuts.outline(text, role)
+        if outline == (WORDS,):
+            return self.mark(place, text)
         if tags := [piece for piece in outline if type(piece) is str]:
             place = f"the text beside {tags[-1]!r} in {place}"
         return "".join(

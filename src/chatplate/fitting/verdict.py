@@ -58,7 +58,7 @@ def _shown(chat: Chat) -> Chat:
     messages = [message.copy() for message in chat.messages]
     for message in messages:
         message.pop(ORIGIN, None)
-        if type(message.get("content")) is not str and has_parts(message):
+        if has_parts(message):
             message["content"] = [{**p, PART: 0} if type(p) is dict else p for p in message["content"]]
     return chat.with_messages(messages)
 

@@ -171,11 +171,11 @@ def membership(unit: Unit, needle: Value, node: nodes.Expr) -> str:
         return f"({needle.code} in {haystack.code})"
     if not haystack.is_name:
         return f"contains({needle.code}, {haystack.code})"
-    (first, text), items = unit.bind(needle), haystack.code
+    (first, name), items = unit.bind(needle), haystack.code
     unit.steps += 8
-    cheap = f"(allowance := allowance - (1 + len({items})) * (1 + len({text}) // {CHARACTERS_PER_STEP})) > 0"
+    cheap = f"(allowance := allowance - (1 + len({items})) * (1 + len({name}) // {CHARACTERS_PER_STEP})) > 0"
     test = f"type({first}) is str and (type({items}) is list or type({items}) is dict) and {cheap}"
-    return f"({text} in {items} if {test} else contains({text}, {items}))"
+    return f"({name} in {items} if {test} else contains({name}, {items}))"
 
 
 WRITERS: dict[type, Callable[[Unit, Any], Value]] = {

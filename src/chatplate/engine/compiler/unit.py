@@ -34,6 +34,7 @@ class Unit:
         fixed: Mapping[str, Any] | None,
     ) -> None:
         self.fixed = fixed  # set when compiling for plain chats: the rest of their context
+        self._varying = {} if fixed is None else _VARYING
         self.survey = survey
         self.filters = filters
         self._writers = writers
@@ -126,10 +127,10 @@ class Unit:
         if name in GLOBALS and name != GENERATION_MARKS:  # seldom reached, so not worth reading ahead
             self.globals_read.add(name)
             return Value(f"context.get({self.constant(name).code}, {self.refer(GLOBALS[name])})")
-        return Value(self.context.setdefault(name, self.named(("context", name))), self._kind(name, None))
+        return Value(self.context.setdefault(name, self.named(("context", name))), self._varying.get(name))
 
     def _known(self, name: str) -> Value | None:
-        """It is not a constant, which could be copied many times over into the code's own text."""
+        """A fixed value. It is no constant, as those can be copied many times over into the code's text."""
         if self.fixed is None or name in _VARYING:
             return None
         if name not in self.fixed and name not in GLOBALS:
@@ -137,12 +138,12 @@ class Unit:
         value = self.fixed.get(name, GLOBALS.get(name))
         return Value(self.refer(value), type(value) if type(value) in _KINDS else None)
 
-    def _kind(self, name: str, scope: Scope | None) -> Kind:
+    def _kind(self, name: str, scope: Scope) -> Kind:
         """What reading the name would give, without counting as a read."""
-        if variable := scope and scope.find(name):
+        if variable := scope.find(name):
             return self.facts.kinds.get(variable)
         known = self._known(name)
-        return known.kind if known else None if self.fixed is None else _VARYING[name]
+        return known.kind if known else self._varying.get(name)
 
     def variable(self, node: nodes.Node) -> Variable | None:
         return self.scope.find(node.name) if isinstance(node, nodes.Name) else None
