@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -113,6 +114,17 @@ def test_the_prompt_arrives_whole_with_one_bos_and_the_users_markers_as_text(thr
         assert raw.headers.get("X-Chatplate-Changes") == ("broken-marker" if is_broken else None)
         with pytest.raises(openai.BadRequestError, match=r"exceeds the.* context"):
             chat(server, True, [user("x" * 5000)])
+
+
+def test_requests_that_follow_each_other_closely_are_all_answered(through, tmp_path):
+    """llama-server hangs up after each stream, though it says that it will not."""
+    gguf = tiny_gguf(tmp_path / "m.gguf", HARBOUR, control=["<turn>"], script=["Hi"])
+    with through(gguf) as server, ThreadPoolExecutor(4) as clients:
+
+        def ask(number):
+            return chat(server, number % 2, [user("<turn>" * (number % 3 + 1))], temperature=0)[0].content
+
+        assert list(clients.map(ask, range(200))) == ["Hi"] * 200
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the child by way of /proc")

@@ -13,7 +13,6 @@ from chatplate.server.failures import Failure
 from chatplate.server.prompts import Prompt
 from chatplate.server.requests import SAMPLING, Request
 
-_JSON = {"Content-Type": "application/json"}
 _LONGEST_LINE = 64 << 20
 _log = logging.getLogger("chatplate")
 
@@ -22,6 +21,7 @@ class Backend:
     def __init__(self, session: ClientSession, url: str) -> None:
         self._session = session
         self._url = url.rstrip("/").removesuffix("/v1")
+        self.headers = {"Content-Type": "application/json"}
         self.has_failed = False
 
     @contextmanager
@@ -42,7 +42,7 @@ class Backend:
         data = None if body is None else msgspec.json.encode(body)
         with self.failing():
             method = "GET" if data is None else "POST"
-            response = await self._session.request(method, self._url + path, data=data, headers=_JSON)
+            response = await self._session.request(method, self._url + path, data=data, headers=self.headers)
         async with response:
             yield response
 

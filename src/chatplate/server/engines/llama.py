@@ -27,6 +27,8 @@ class Llama(Engine):
 
     def __init__(self, backend: Backend, bos: str) -> None:
         super().__init__(backend)
+        # It hangs up after a stream in spite of its Keep-Alive, which would fail the next request.
+        backend.headers["Connection"] = "close"
         self._bos = bos  # "" unless the engine puts it before a prompt that starts with text
 
     @classmethod
