@@ -13,8 +13,8 @@ _OPEN_FILES = "/proc/self/fd"
 
 
 def as_saved(text: str) -> str:
-    """A file's text as an editor would show it: without a BOM, and with CRLF as LF."""
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    """A file's text as an editor would show it: without a BOM, and with CRLF and CR as LF."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decode(data: bytes, name: str) -> str:

@@ -117,6 +117,14 @@ def test_parts_and_strings_are_each_others_reverse(text, parts):
     assert chatplate.convert(chatplate.load(written), "thebloke").text == text
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n\n"])
+def test_a_line_break_that_a_file_would_lose_is_not_called_exact(ending):
+    template = chatplate.load(json.dumps({"user_prompt": "Q: ", "ai_prompt": f" A:{ending}"}))
+    with pytest.raises(chatplate.ConversionError, match=r"after 'Q: Question 1 A:', the source has '\\"):
+        chatplate.convert(template, "thebloke")
+    assert statuses(chatplate.convert(template, "jan-parts"))["plain chat"] == "exact"
+
+
 def test_a_flat_target_lists_what_it_loses_over_several_turns():
     assert (
         statuses(chatplate.convert(chatplate.load("mistral-v7"), "thebloke"))["several turns"] == "different"

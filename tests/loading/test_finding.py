@@ -22,7 +22,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("text", [LINES, "[{{ .Prompt }}]\n", "[{prompt}]\n"])
-@pytest.mark.parametrize(("bom", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize(("bom", "line_end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
 def test_any_dialect_as_text_or_as_a_saved_file(text, bom, line_end):
     saved = bom + text.replace("\n", line_end)
     Path("t.jinja").write_bytes(saved.encode())

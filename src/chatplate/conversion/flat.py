@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 
 from chatplate import dialects
 from chatplate.conversion.draft import Draft, Outcome, Settings
@@ -9,6 +10,7 @@ from chatplate.conversion.go_engines import engine_bos, token_outcomes
 from chatplate.conversion.plan import layout_of, with_tokens
 from chatplate.dialects.prompt_string import Parts, PartsScript
 from chatplate.errors import ConversionError, SourceError
+from chatplate.files import as_saved
 from chatplate.formats.layout import fill
 from chatplate.template import Template
 
@@ -38,7 +40,8 @@ def _draft(template: Template, dialect: str, file_name: str, written: Callable[[
         parts, outcomes = _parts_of(template, bos), token_outcomes(template)
     text = written(parts)
     try:
-        reading = dialects.read(text, name=file_name, dialect=dialect)
+        # As a file, which keeps fewer line breaks than a string does.
+        reading = dialects.read(as_saved(text), name=file_name, folder=Path(), dialect=dialect)
     except SourceError as error:
         raise ConversionError(f"the template's own text would be taken for a marker: {error}") from None
     assert reading.script
