@@ -34,6 +34,21 @@ def test_every_builtin_converts(target):
         assert {proof["plain chat"], proof["system"], proof["padded text"]} == {"exact"}, name
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbered_questions_keep_their_numbers(first):
+    source = (
+        "{% set n = namespace(asked=FIRST) %}{% for m in messages %}{% if m.role == 'user' %}"
+        "Ask {{ n.asked }}) {% set n.asked = n.asked + 1 %}{% else %}{{ m.role }}) {% endif %}"
+        "{{ m.content }};{% endfor %}assistant) "
+    )
+    template = chatplate.Template(source.replace("FIRST", str(first)))
+    modelfile, config = (from_text(chatplate.convert(template, to).text) for to in ("ollama", "localai"))
+    for converted in (modelfile, config, from_text(chatplate.convert(modelfile, "jinja").text)):
+        for messages in (chat("UAU"), chat("S" + "UA" * 5000 + "U")):
+            assert converted.render(messages) == template.render(messages)
+    assert chatplate.convert(template, "thebloke").text.endswith(f";Ask {first}) {{prompt}};assistant) ")
+
+
 def test_what_the_engine_does_is_reported_as_such():
     conversion = chatplate.convert(chatplate.Template(HARBOUR), "ollama", context_length=99, base="m.gguf")
     assert {(one.area, one.by_engine) for one in conversion.losses} == {

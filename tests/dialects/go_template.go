@@ -47,6 +47,7 @@ type job struct {
 var functions = template.FuncMap{
 	"toJson":     func(value any) string { text, _ := json.Marshal(value); return string(text) },
 	"add1":       func(number int) int { return number + 1 },
+	"div":        func(left, right int) int { return left / right },
 	"trim":       strings.TrimSpace,
 	"trimAll":    func(set, text string) string { return strings.Trim(text, set) },
 	"trimPrefix": func(prefix, text string) string { return strings.TrimPrefix(text, prefix) },

@@ -9,7 +9,7 @@ from chatplate.conversion.draft import Draft, Settings
 from chatplate.conversion.one_line import on_one_line
 from chatplate.conversion.plan import layout_of, plan_of
 from chatplate.conversion.speech import Jinja
-from chatplate.formats.jinja import TEXT_MACRO, write_jinja
+from chatplate.formats.jinja import ROUND_NUMBERS, TEXT_MACRO, write_jinja
 from chatplate.formats.layout import BOS
 from chatplate.sources.folder import DEFAULT_FILE, NAMED_FOLDER
 from chatplate.template import Template
@@ -32,6 +32,7 @@ class _Jinja(Jinja):
         "is question": "loop.index0 == question.index",
         "is fresh": "loop.index0 > question.index",
         "is last": "loop.last",
+        **ROUND_NUMBERS,
         "wants reply": "add_generation_prompt",
         "content": "text(message.content or '')",
         "reasoning": "message.reasoning_content",

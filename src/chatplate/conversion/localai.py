@@ -33,6 +33,8 @@ class _LocalAI(Go):
         "system text": ".Content",
         "is user": 'eq .RoleName "user"',
         "is first turn": "le .MessageIndex 1",
+        "round_from_0": "div .MessageIndex 2",
+        "round_from_1": "add1 (div .MessageIndex 2)",
         "content": ".Content",
         "tools": ".Functions",
         "each tool": "$n, $tool := .Functions",

@@ -28,13 +28,17 @@ _BEFORE_LOOP = {
     "$question": "{{- $question := 0 }}"
     '{{ range $i, $_ := .Messages }}{{ if eq .Role "user" }}{{ $question = $i }}{{ end }}{{ end }}',
     "$previous": '{{- $previous := "" }}',
+    "$tally": '{{- $tally := "" }}',  # a stroke for each question, as Ollama has no arithmetic
 }
 _IN_LOOP = {
     "$last": "{{- $last := eq (len (slice $.Messages $i)) 1 }}",
     "$next": '{{- $next := "" }}'
     "{{ if not $last }}{{ $next = (index (slice $.Messages $i) 1).Role }}{{ end }}",
 }
-_AFTER_TURN = {"$previous": "{{- $previous = .Role }}"}
+_AFTER_TURN = {
+    "$previous": "{{- $previous = .Role }}",
+    "$tally": '{{- if eq .Role "user" }}{{ $tally = print $tally "|" }}{{ end }}',
+}
 _DATE_PARTS = {"%Y": "slice currentDate 0 4", "%y": "slice currentDate 2 4", "%m": "slice currentDate 5 7"}
 _DATE_PARTS |= {"%d": "slice currentDate 8 10", "%Y-%m-%d": "currentDate"}
 _DATE_PART = re.compile(r"(%Y-%m-%d|%-?.)")
@@ -58,6 +62,8 @@ class _Ollama(Go):
         "is question": "eq $i $question",
         "is fresh": "gt $i $question",
         "is last": "$last",
+        "round_from_0": "len $tally",
+        "round_from_1": 'len (print $tally "|")',
         "is open": "$last",  # Ollama continues a final assistant message
         "wants reply": 'ne $previous "assistant"',
         "content": ".Content",

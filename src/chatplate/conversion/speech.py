@@ -11,7 +11,9 @@ from chatplate.formats.layout import Trim
 
 Lines = list[str]
 
-_SLOT = re.compile(r"\{\{(bos_token|system|user|tools|name|id|index|text|value|today:[^{}]+)\}\}")
+_SLOT = re.compile(
+    r"\{\{(bos_token|system|user|tools|name|id|index|text|value|round_from_[01]|today:[^{}]+)\}\}"
+)
 
 
 class Speech(ABC):
@@ -31,6 +33,8 @@ class Speech(ABC):
                 run += [self.quote(part)] if part else []
             elif part.startswith("today:"):
                 run += self.date(part.removeprefix("today:"))
+            elif part.startswith("round_"):
+                run.append(self[part])
             elif isinstance(value := values.get(part, self.quote(f"{{{{{part}}}}}")), str):
                 run.append(value)
             else:

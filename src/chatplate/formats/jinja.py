@@ -22,6 +22,8 @@ TRIMMED = {
     "newlines": "{}.strip('\\n')",
     "left_newlines": "{}.lstrip('\\n')",
 }
+# Exact while questions and answers alternate.
+ROUND_NUMBERS = {"round_from_0": "(loop.index0 // 2)", "round_from_1": "(loop.index0 // 2 + 1)"}
 
 Branch = tuple[str, list[str]]  # a condition, or "" for `else`, and its lines
 
@@ -139,7 +141,11 @@ def _terms(text: str) -> list[str]:
 
 
 def _slot(slot: Slot) -> str:
-    return f"strftime_now({quote(slot.date_format)})" if slot.date_format else slot.name
+    return (
+        f"strftime_now({quote(slot.date_format)})"
+        if slot.date_format
+        else ROUND_NUMBERS.get(slot.name, slot.name)
+    )
 
 
 def quote(text: str) -> str:

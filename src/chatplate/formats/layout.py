@@ -2,12 +2,15 @@
 
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 BOS = "{{bos_token}}"
 EOS = "{{eos_token}}"
-_SLOT = re.compile(r"\{\{(bos_token|eos_token|today)(?::([^{}]+))?\}\}")
+# A question's number in the chat, counted from 0 or from 1.
+ROUNDS = ("{{round_from_0}}", "{{round_from_1}}")
+_SLOT = re.compile(r"\{\{(bos_token|eos_token|today|round_from_[01])(?::([^{}]+))?\}\}")
 
 Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
 SystemPlace = Literal["own_turn", "first_user", "last_user"]
@@ -25,7 +28,7 @@ TRIMS: dict[Trim, Callable[[str], str]] = {
 class Slot(NamedTuple):
     """What a layout's text leaves open until it is rendered."""
 
-    name: str  # "bos_token", "eos_token" or "today"
+    name: str  # "bos_token", "eos_token", "today" or one of the rounds
     date_format: str = ""  # for strftime
 
 
@@ -42,10 +45,15 @@ def pieces(text: str) -> Iterator[str | Slot]:
 
 
 def fill(text: str, special_tokens: Mapping[str, str]) -> str:
-    """A layout's text as it is rendered today, with these tokens."""
+    """A layout's text as it is rendered today, in the first round, with these tokens."""
     return _SLOT.sub(
-        lambda slot: time.strftime(slot[2]) if slot[2] else special_tokens.get(slot[1], ""), text
+        lambda slot: time.strftime(slot[2]) if slot[2] else special_tokens.get(slot[1], ""),
+        _in_round(text, 0),
     )
+
+
+def _in_round(text: str, earlier: int) -> str:
+    return text.replace(ROUNDS[0], str(earlier)).replace(ROUNDS[1], str(earlier + 1))
 
 
 class Turn(NamedTuple):
@@ -70,6 +78,7 @@ class Layout(NamedTuple):
     """A prompt is `start`, the turns, and `generation_prompt` or `ending`. `write` is the definition.
 
     Any text may hold the slots `{{bos_token}}`, `{{eos_token}}` and `{{today:%Y-%m-%d}}`: see `pieces`.
+    What opens a question may also hold one of `ROUNDS`.
     """
 
     system: Turn
@@ -96,7 +105,7 @@ class Layout(NamedTuple):
         return (role == "assistant" and self.after_assistant) or Tail(self.generation_prompt, self.ending)
 
     def write(self, messages: Sequence[Mapping[str, str]], generation_prompt: bool) -> str:
-        """The prompt for a chat of system, user and assistant texts, with its slots still open."""
+        """The prompt for a chat of system, user and assistant texts, with tokens and dates left as slots."""
         system = self.default_system
         if messages[0]["role"] == "system":
             system, messages = self.system.trimmed(messages[0]["content"]), messages[1:]
@@ -105,6 +114,7 @@ class Layout(NamedTuple):
         at_end = self.system_place == "last_user" and messages[-1]["role"] == "user"
         holder = None if system is None else users[-1 if at_end else 0]
         prompt = [self.start, system_turn if self.system_place == "own_turn" else ""]
+        prompt = [_in_round(text, 0) for text in prompt]
         for index, message in enumerate(messages):
             if message["role"] == "assistant":
                 turn = (index == len(messages) - 1 and self.last_assistant) or self.assistant
@@ -113,7 +123,8 @@ class Layout(NamedTuple):
             else:
                 turn = (self.system_user if index == holder else index == 0 and self.first_user) or self.user
             held = system_turn if index == holder and self.system_place != "own_turn" else ""
-            prompt += turn.open, held, turn.trimmed(message["content"]), turn.close
+            opening = _in_round(turn.open + held, bisect_left(users, index))
+            prompt += opening, turn.trimmed(message["content"]), turn.close
         tail = self.tail(messages[-1]["role"])
         return "".join(prompt) + (tail.generation_prompt if generation_prompt else tail.ending)
 

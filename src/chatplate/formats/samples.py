@@ -2,11 +2,12 @@
 
 import re
 import time
+from functools import cached_property
 
 from jinja2 import nodes
 
 from chatplate.errors import Error
-from chatplate.formats.layout import BOS, EOS, TRIMS, Trim, fill
+from chatplate.formats.layout import BOS, EOS, ROUNDS, TRIMS, Trim, fill
 from chatplate.formats.prober import Prober
 from chatplate.rendering import Message
 
@@ -57,8 +58,24 @@ class Samples:
 
     def split(self, chat: str, generation_prompt: bool = True) -> tuple[str, list[str]]:
         """The messages' indexes in the order that they are written, and the text around them."""
-        parts = _MARK.split(self.prompt(chat, generation_prompt) or "")
+        prompt = self.prompt(chat, generation_prompt) or ""
+        if self._rounds:
+            first, after = self._rounds
+            for number in range(first, first + chat.count("U")):
+                prompt = prompt.replace(f"{number}{after}Qz", f"{ROUNDS[first]}{after}Qz", 1)
+        parts = _MARK.split(prompt)
         return "".join(parts[1::2]), parts[::2]
+
+    @cached_property
+    def _rounds(self) -> tuple[int, str] | None:
+        """If questions are numbered: the first number, and the text from a number to its question."""
+        openings = _MARK.split(self.prompt("UAUAU") or "")[:-1:4]
+        if len(openings) == 3 and openings[1] != openings[2]:
+            for first in range(len(ROUNDS)):
+                after = openings[2].rpartition(str(first + 2))[2]
+                if all(text.endswith(f"{number}{after}") for number, text in enumerate(openings, first)):
+                    return first, after
+        return None
 
     def gaps(self, chat: str, generation_prompt: bool = True) -> list[str] | None:
         """The text around the messages, if each is written once and in order."""

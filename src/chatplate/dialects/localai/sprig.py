@@ -49,6 +49,15 @@ def _integer(value: Any) -> int:
     return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else 0
 
 
+def _divide(left: Any, right: Any) -> int:
+    """Go rounds toward zero."""
+    dividend, divisor = _integer(left), _integer(right)
+    if not divisor:
+        raise TemplateError("div cannot divide by zero")
+    quotient = abs(dividend) // abs(divisor)
+    return quotient if (dividend < 0) == (divisor < 0) else -quotient
+
+
 def _date(layout: str, moment: Any) -> str:
     if not isinstance(moment, datetime):
         raise TemplateError("date takes the value of now")
@@ -60,6 +69,7 @@ FUNCTIONS = go.BUILTINS | {
     "add": go.Function(lambda *numbers: sum(map(_integer, numbers)), (), int, variadic=True),
     "add1": go.Function(lambda number: _integer(number) + 1, (None,), int),
     "sub": go.Function(lambda left, right: _integer(left) - _integer(right), (None, None), int),
+    "div": go.Function(_divide, (None, None), int),
     "default": go.Function(lambda fallback, value=None, *_: value or fallback, (None,), variadic=True),
     "empty": go.Function(lambda value: not value, (None,), bool),
     "toJson": go.Function(to_json, (None,), str),
