@@ -34,6 +34,23 @@ def test_every_builtin_converts(target):
         assert {proof["plain chat"], proof["system"], proof["padded text"]} == {"exact"}, name
 
 
+def assert_converts_exactly(template, *chats):
+    modelfile, config = (from_text(chatplate.convert(template, to).text) for to in ("ollama", "localai"))
+    for converted in (modelfile, config, from_text(chatplate.convert(modelfile, "jinja").text)):
+        for messages in chats:
+            assert converted.render(messages) == template.render(messages)
+
+
+def test_system_text_that_is_written_twice_stays_so():
+    template = chatplate.Template(
+        "{% for m in messages %}{% if m.role == 'system' %}Mind: {{ m.content | trim }};{% endif %}"
+        "{{ m.role }}) {{ m.content | trim }};{% endfor %}assistant) "
+    )
+    assert_converts_exactly(template, chat("UAU"), chat("SUAU", " {}\n"))
+    with pytest.raises(chatplate.ConversionError, match="system text more than once"):
+        chatplate.convert(template, "jan-parts", lossy=True)
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_numbered_questions_keep_their_numbers(first):
     source = (
@@ -42,10 +59,7 @@ def test_numbered_questions_keep_their_numbers(first):
         "{{ m.content }};{% endfor %}assistant) "
     )
     template = chatplate.Template(source.replace("FIRST", str(first)))
-    modelfile, config = (from_text(chatplate.convert(template, to).text) for to in ("ollama", "localai"))
-    for converted in (modelfile, config, from_text(chatplate.convert(modelfile, "jinja").text)):
-        for messages in (chat("UAU"), chat("S" + "UA" * 5000 + "U")):
-            assert converted.render(messages) == template.render(messages)
+    assert_converts_exactly(template, chat("UAU"), chat("S" + "UA" * 5000 + "U"))
     assert chatplate.convert(template, "thebloke").text.endswith(f";Ask {first}) {{prompt}};assistant) ")
 
 

@@ -63,6 +63,10 @@ def _parts_of(template: Template, bos: str) -> Parts:
     prompt = layout.write(exchange, True).removeprefix(bos)
     if fill(prompt, {}) != prompt:
         raise ConversionError(f"{template.script.name} writes today's date, which a flat prompt would freeze")
+    if prompt.count(_SYSTEM) > 1:
+        raise ConversionError(
+            f"{template.script.name} writes system text more than once, which a flat prompt cannot"
+        )
     system, _, rest = prompt.partition(_SYSTEM)
     user, _, assistant = rest.partition(_PROMPT)
     return Parts(system, user, assistant)

@@ -133,7 +133,8 @@ def _turn(turn: Turn, held: list[str] | None = None) -> list[str]:
 
 def _around(turn: Turn, content: str, held: list[str] | None = None) -> list[str]:
     text = TRIMMED[turn.trim].format(f"text({content})")
-    return [*_terms(turn.open), *(held or ()), text, *_terms(turn.close)]
+    opening = (text if term == "system_again" else term for term in _terms(turn.open))
+    return [*opening, *(held or ()), text, *_terms(turn.close)]
 
 
 def _terms(text: str) -> list[str]:

@@ -10,7 +10,8 @@ BOS = "{{bos_token}}"
 EOS = "{{eos_token}}"
 # A question's number in the chat, counted from 0 or from 1.
 ROUNDS = ("{{round_from_0}}", "{{round_from_1}}")
-_SLOT = re.compile(r"\{\{(bos_token|eos_token|today|round_from_[01])(?::([^{}]+))?\}\}")
+SYSTEM_AGAIN = "{{system_again}}"
+_SLOT = re.compile(r"\{\{(bos_token|eos_token|today|system_again|round_from_[01])(?::([^{}]+))?\}\}")
 
 Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
 SystemPlace = Literal["own_turn", "first_user", "last_user"]
@@ -28,7 +29,7 @@ TRIMS: dict[Trim, Callable[[str], str]] = {
 class Slot(NamedTuple):
     """What a layout's text leaves open until it is rendered."""
 
-    name: str  # "bos_token", "eos_token", "today" or one of the rounds
+    name: str  # as it stands between the braces
     date_format: str = ""  # for strftime
 
 
@@ -78,7 +79,7 @@ class Layout(NamedTuple):
     """A prompt is `start`, the turns, and `generation_prompt` or `ending`. `write` is the definition.
 
     Any text may hold the slots `{{bos_token}}`, `{{eos_token}}` and `{{today:%Y-%m-%d}}`: see `pieces`.
-    What opens a question may also hold one of `ROUNDS`.
+    What opens a question may also hold one of `ROUNDS`, and what opens the system text `SYSTEM_AGAIN`.
     """
 
     system: Turn
@@ -109,7 +110,8 @@ class Layout(NamedTuple):
         system = self.default_system
         if messages[0]["role"] == "system":
             system, messages = self.system.trimmed(messages[0]["content"]), messages[1:]
-        system_turn = "" if system is None else self.system.open + system + self.system.close
+        opening = self.system.open.replace(SYSTEM_AGAIN, system or "")
+        system_turn = "" if system is None else opening + system + self.system.close
         users = [index for index, message in enumerate(messages) if message["role"] == "user"]
         at_end = self.system_place == "last_user" and messages[-1]["role"] == "user"
         holder = None if system is None else users[-1 if at_end else 0]

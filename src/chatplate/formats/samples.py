@@ -7,7 +7,7 @@ from functools import cached_property
 from jinja2 import nodes
 
 from chatplate.errors import Error
-from chatplate.formats.layout import BOS, EOS, ROUNDS, TRIMS, Trim, fill
+from chatplate.formats.layout import BOS, EOS, ROUNDS, SYSTEM_AGAIN, TRIMS, Trim, fill
 from chatplate.formats.prober import Prober
 from chatplate.rendering import Message
 
@@ -59,6 +59,9 @@ class Samples:
     def split(self, chat: str, generation_prompt: bool = True) -> tuple[str, list[str]]:
         """The messages' indexes in the order that they are written, and the text around them."""
         prompt = self.prompt(chat, generation_prompt) or ""
+        if chat[0] == "S":
+            head, question, rest = prompt.partition("Qz1zq")
+            prompt = head.replace("Qz0zq", SYSTEM_AGAIN, head.count("Qz0zq") - 1) + question + rest
         if self._rounds:
             first, after = self._rounds
             for number in range(first, first + chat.count("U")):
