@@ -78,9 +78,9 @@ def render(source):
     chatplate.Template(source).render([{"role": "user", "content": "Hi"}], fit=False)
 
 
-def render_warm(source):
+def render_warm(source, messages=({"role": "user", "content": "Hi"},)):
     """With the program for plain chats, as if it had run away only after many harmless ones."""
-    context = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
+    context = {"messages": list(messages), "add_generation_prompt": True}
     compile_tree(compile_source(source, "t").tree, source, "t", {}, fixed=context).run(context)
 
 

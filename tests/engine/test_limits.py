@@ -19,6 +19,27 @@ def test_every_runaway_is_refused_under_a_cap_on_memory():
     assert [(source[-80:], cause) for source, (cause, _) in endings if cause != "refused"] == []
 
 
+@pytest.mark.parametrize(
+    ("body", "messages"),
+    [
+        ("{% if m.role %}{{ m.content }}{% endif %}" * 200, chat("U", "x" * 1_000_000)),
+        ("{% if m.role %}{{ m.content | trim }}{% endif %}" * 200, chat("U", "x" * 1_000_000)),
+        ("{% for _ in range(200) %}{{ m.content }}{% endfor %}", chat("U", "x" * 1_000_000)),
+        (
+            "{% macro f() %}{{ m.content }}{% endmacro %}" + "{% set _ = f() %}" * 200,
+            chat("U", "x" * 1_000_000),
+        ),
+        (("{% if m.role %}" + "x" * 1000 + "{% endif %}") * 200, chat("U" * 1000)),
+        ("{% for _ in messages %}" + "x" * 200 + "{% endfor %}", chat("U" * 1000)),
+    ],
+    ids=["copies", "trimmed copies", "inner loop", "macro", "literals", "every pair"],
+)
+def test_a_loop_over_plain_messages_writes_only_so_much_unmetered(body, messages):
+    source = "{% for m in messages %}" + body + "{% endfor %}"
+    with pytest.raises(chatplate.LimitError, match="builds more text"):
+        runaways.render_warm(source, messages)
+
+
 def test_budgets_grow_with_the_input():
     messages = chat("S" + "UA" * 4999 + "U", "{} " + "word " * 640)
     template = chatplate.load("llama3")

@@ -53,6 +53,18 @@ _ITERABLES = """
     c|selectattr('n','none')
     messages|rejectattr('role','eq','system') rows|selectattr('content','defined') m|items
 """.split()
+_WRITES = [
+    *(
+        "{{ x.content }}",
+        "{{ x.role|upper }}",
+        "{{ '<' + x.role + '>' + x.content|trim + a }}",
+        " | ",
+        "{{ '' }}",
+    ),
+    *("{{ x.content.strip().title() ~ x.role }}", "{{ x.absent }}", "{{ x.role + b }}", "{{ a|trim }}", "@B"),
+    *("{% if x.role == 'user' %}@W{% else %}@W{% endif %}", "{% set y %}@W{% endset %}{{ y }}"),
+    *("{% for y in [-1, 1, 3, true, 'count', none] %}{{ messages[y] is mapping }}@W{% endfor %}",),
+]
 _FILTERS = """
     selectattr('role','eq','user')|rejectattr('content','undefined')|list rejectattr('n','ne',2.5)|list
     trim lower upper capitalize title string length list first last safe e abs int float tojson tojson|safe
@@ -97,6 +109,7 @@ class Writer:
             *("{% if @E %}@B{% endif %}", "{% if @E %}@B{% elif @E %}@B{% else %}@B{% endif %}"),
             *("{% for @T in @I %}@L{% endfor %}", "  {%- for @T in @I %}\n@L{% else %}@B{% endfor %}"),
             *("{% for @T in @I if @E %}@L{% endfor %}", "{% for x, y in m|items %}@L{% endfor %}"),
+            *("{% for x in messages %}@W@W@W{% endfor %}",) * 2,
             "{% for x in @I recursive %}@B{{ loop(x) if x is mapping }}{% endfor %}",
             *(
                 "{% macro f(x, y=@E) %}@B{% endmacro %}@B{{ f(@E) }}",
@@ -128,7 +141,7 @@ class Writer:
                 "(@E if @E else @E)",
             ),
             *("((@E)|@F)", "(@N|@F)", "(@N|@F|@F)", "((@E) is @S)", "(@N is not @S)", "(@N.@M)"),
-            *("[@E, @E]", "(@E, @E)", "{'role': @E}", "{@N: @E}", "(range(@E)|list)", "dict(v=@E)"),
+            *("[@E, @E]", "(@E, @E)", "{'role': @E}", "{@N: @E}", "(range(@E)|list)", "dict(v=@E, w=1)"),
             *("(@E + @E + @E + @E)", "(@E ~ @E ~ 'z')", "('@K' in @N)", "(@E in ['a', 'user'])"),
         ]
         return self._fill(self.choose(forms), 0, depth - 1)
@@ -149,6 +162,7 @@ class Writer:
             "E": lambda: self._expression(self.choose(range(size + 1))),
             "B": lambda: self.block(depth),
             "L": lambda: self._loop_body(depth),
+            "W": lambda: self._fill(self.choose(_WRITES), depth),
             "I": lambda: self.choose(_ITERABLES),
         }
         first, *rest = form.split("@")

@@ -147,14 +147,17 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
         return Value(f"(Markup({name}) if {test} else {otherwise})")
     if node.name in _TEXT_FILTERS:
         otherwise = f"apply_filter({unit.constant(node.name).code}, False, {name})"
-        return _text_method(first, name, f"{_TEXT_FILTERS[node.name]}()", otherwise, value)
+        return _text_method(unit, first, name, f"{_TEXT_FILTERS[node.name]}()", otherwise, value)
     return None
 
 
-def _text_method(first: str, name: str, method: str, otherwise: str, value: Value) -> Value:
+def _text_method(unit: Unit, first: str, name: str, method: str, otherwise: str, value: Value) -> Value:
     """A method whose result is about as long as the text, at most."""
+    if value.is_name and unit.unmetered.admits(unit.turn, [value]):
+        return Value(f"{name}.{method}", str, is_paid=True)
     if value.kind is str:
-        return Value(f"({charge(f'len({name})', 'allocate', f'len({first})')} and {name}.{method})", str)
+        paid = charge(f"len({name})", "allocate", f"len({first})")
+        return Value(f"({paid} and {name}.{method})", str, is_paid=True)
     test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
     return Value(f"({name}.{method} if {test} else {otherwise})")
 
@@ -234,12 +237,12 @@ def _method(unit: Unit, target: nodes.Getattr, given: list[nodes.Expr]) -> Value
         first, name = unit.bind(owner)
         known = _own_word(target.attr, _BARE_METHODS)
         return _text_method(
-            first, name, f"{known}({values})", f"call_method({method}, {name}, {values})", owner
+            unit, first, name, f"{known}({values})", f"call_method({method}, {name}, {values})", owner
         )
     if len(given) == 2 and target.attr == "replace" and _never_grows(*given):
         first, name = unit.bind(owner)
         otherwise = f"call_method({method}, {name}, {values})"
-        return _text_method(first, name, f"replace({values})", otherwise, owner)
+        return _text_method(unit, first, name, f"replace({values})", otherwise, owner)
     if len(given) == 1 and short and target.attr in _SEARCHES:
         return _search(unit, owner, target.attr, values)
     if shortcut := shortcuts.METHODS.get((target.attr, len(given))):

@@ -47,8 +47,11 @@ def _test(unit: Unit, node: nodes.For, targets: dict[str, Variable]) -> Lines:
         return [unit.start_line(node.test), f"if not {truth(unit, node.test)}: continue"]
 
 
-def _body(unit: Unit, node: nodes.For, parameters: dict[str, Variable]) -> Lines:
-    with unit.inner_scope(node, "body", parameters) as entry, unit.setting(in_loop=True, repeats=True):
+def _body(unit: Unit, node: nodes.For, parameters: dict[str, Variable], turn: Row | None = None) -> Lines:
+    with (
+        unit.inner_scope(node, "body", parameters) as entry,
+        unit.setting(in_loop=True, repeats=True, turn=turn),
+    ):
         lines = blocks.body(unit, node.body)
     return [*entry, *lines, *([f"{_is_empty(unit, node)} = False"] if node.else_ else [])]
 
@@ -73,11 +76,13 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     rows = [name for name in targets if name not in unit.survey.scopes[id(node), "body"].stored]
     for name in rows:
         targets[name].row = Row(is_dict=unit.fresh())
+    turn = None
     if items.kind is PlainChat and isinstance(node.target, nodes.Name):
         targets[node.target.name].kind = PlainMessage
-    with unit.setting(steps=_TURN_STEPS):
+        turn = None if unit.repeats else targets[node.target.name].row
+    with unit.setting(steps=_TURN_STEPS, turn=None):
         test = _test(unit, node, targets)
-        body = _body(unit, node, {**targets, "loop": Variable(counter.index, counter=counter)})
+        body = _body(unit, node, {**targets, "loop": Variable(counter.index, counter=counter)}, turn)
         steps = unit.steps
 
     # A loop that runs to its end pays at once. One that can break pays as it goes.
@@ -120,7 +125,7 @@ def _row(unit: Unit, variable: Variable) -> Lines:
 def _with_object(unit: Unit, node: nodes.For, items: str, recursion: str) -> Lines:
     start = f"#{unit.line}"
     lines = []
-    with unit.setting(steps=_TURN_STEPS + 24):
+    with unit.setting(steps=_TURN_STEPS + 24, turn=None):
         if node.test:
             targets, passing = _targets(unit, node), unit.fresh()
             pattern = _pattern(node.target, targets)
@@ -140,7 +145,7 @@ def _with_object(unit: Unit, node: nodes.For, items: str, recursion: str) -> Lin
 def _recursive(unit: Unit, node: nodes.For) -> Lines:
     name, items = unit.fresh(), unit.value(node.iter)
     start = f"#{unit.line}"
-    with unit.setting(output=unit.fresh(), in_loop=False, repeats=True, steps=8):
+    with unit.setting(output=unit.fresh(), in_loop=False, repeats=True, turn=None, steps=8):
         lines = _with_else(unit, node, _with_object(unit, node, "items", ", again, depth"))
         lines = [blocks.spending(unit.steps), f"{unit.output} = []", *lines]
         result = blocks.written(unit).code

@@ -153,6 +153,14 @@ def _slow_sum(unit: Unit, names: Sequence[str], line: int | None) -> str:
     return names[0] if len(names) == 1 else unit.at_line(line, f"add({', '.join(names)})")
 
 
+def with_literals_joined(unit: Unit, operands: Sequence[Value]) -> Iterator[Value]:
+    for literal, run in groupby(operands, _is_literal):
+        if not literal:
+            yield from run
+        elif content := "".join(operand.constant for operand in run):
+            yield unit.constant(content)
+
+
 def _f_string(unit: Unit, operands: Sequence[Value], names: Sequence[str]) -> str:
     """Its literal parts are names in the table of constants, until `assemble` puts their text in."""
     parts = []

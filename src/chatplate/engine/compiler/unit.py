@@ -13,7 +13,8 @@ from jinja2 import Undefined, nodes
 
 from chatplate.engine.compiler.scopes import Facts, Scope
 from chatplate.engine.compiler.survey import Names, Survey
-from chatplate.engine.compiler.values import Kind, PlainChat, Value, Variable
+from chatplate.engine.compiler.unmetered import Unmetered
+from chatplate.engine.compiler.values import Kind, PlainChat, Row, Value, Variable
 from chatplate.engine.limits import check_bits
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateSyntaxError
@@ -51,6 +52,8 @@ class Unit:
         self.output = "output"
         self.in_loop = False
         self.repeats = False  # whether this code can run more than once in a render
+        self.turn: Row | None = None  # set where it runs at most once for each plain message
+        self.unmetered = Unmetered(self.constants)
         self.in_branch = False  # where Jinja lets an unknown filter pass until it is used
         self.escaping = False
 

@@ -28,6 +28,7 @@ class Value(NamedTuple):
     code: str  # Python that needs no brackets around it
     kind: Kind = None
     constant: Any = missing
+    is_paid: bool = False  # text that has just been accounted for, so writing it once is free
 
     @property
     def is_constant(self) -> bool:

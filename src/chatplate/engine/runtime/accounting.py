@@ -32,7 +32,13 @@ def measure(value: object, indent: int = 0) -> int:
         size += len(level) * (_PUNCTUATION + depth * indent)
         below: list[object] = []
         for item in level:
-            if isinstance(item, (str, bytes)):
+            if type(item) is str:
+                size += len(item)
+            elif type(item) is dict:
+                spend(16 + 12 * len(item))
+                below += item
+                below += item.values()
+            elif isinstance(item, (str, bytes)):
                 size += len(item)
             elif isinstance(item, int):
                 size += item.bit_length() // 3

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from chatplate.engine.limits import allocate, meter, scan, spend
 from chatplate.engine.runtime.accounting import CONTAINERS, counted, listed, made, measure
 from chatplate.engine.runtime.costs import FILTER_COSTS, METHOD_COSTS, TEST_COSTS, Cost, width_in
-from chatplate.engine.runtime.functions import SELF_ACCOUNTING
+from chatplate.engine.runtime.functions import GLOBALS, SELF_ACCOUNTING
 from chatplate.engine.runtime.json_text import to_json
 from chatplate.engine.runtime.namespace import Namespace, is_field_name
 from chatplate.engine.runtime.operators import contains
@@ -187,6 +187,9 @@ def apply_test(name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call(escaping: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(function) is FunctionType and function in SELF_ACCOUNTING:
         return function(*args, **kwargs)
+    if function is GLOBALS["dict"] and not args:
+        spend(_CALL_STEPS + len(kwargs))
+        return made(kwargs)
     if isinstance(function, Macro | LoopContext | Undefined | _Format):
         spend(_CALL_STEPS)
         made((*args, *kwargs))  # a macro can keep them, as `varargs` and `kwargs`
