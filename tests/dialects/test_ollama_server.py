@@ -123,3 +123,15 @@ def test_an_unknown_model_or_absent_server_is_named(ollama, monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{free_port()}")
     with pytest.raises(chatplate.Error, match="no Ollama answers at"):
         dialects.read_ollama("nothing")
+
+
+def test_remembered_tools_follow_a_change_and_count_against_the_limits():
+    tool = {"name": "tide", "description": "x" * 100_000}
+    listing = "{{ range .Messages }}{{ .Content }}{{ end }}{{ range .Tools }}{{ json .Function }}{{ end }}"
+    template = chatplate.Template(OllamaScript(listing))
+    assert template.render([USER], [tool]) == template.render([USER], [tool])
+    tool["name"] = "wind"
+    assert '{"name":"wind"' in template.render([USER], [tool])
+    runaway = "{{ range .Messages }}{{ range 9999 }}{{ $_ := json (index $.Tools 0) }}{{ end }}{{ end }}"
+    with pytest.raises(chatplate.LimitError):
+        chatplate.Template(OllamaScript(runaway)).render([USER], [tool], fit=False)

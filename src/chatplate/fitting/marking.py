@@ -9,7 +9,7 @@ from chatplate.fitting import content
 from chatplate.fitting.cuts import THOUGHT, WORDS, Cuts
 from chatplate.rendering import REASONING_KEYS, Chat, Message
 
-MARK = re.compile(r"zq(\d+)qz", re.IGNORECASE)
+MARK = re.compile(r"zq(\d+)qz")  # a template may change its case
 # Keys that only twins have: on a message, the index of its original; on media, its place in the content.
 ORIGIN = "zq_origin"
 PART = "zq_part"

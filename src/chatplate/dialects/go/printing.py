@@ -8,6 +8,7 @@ from math import isfinite
 from typing import Any
 
 from chatplate.dialects.go.values import (
+    KEPT_JSON,
     KIND,
     SURROGATE,
     Map,
@@ -215,10 +216,21 @@ def _json(value: Any) -> str:
     if isinstance(value, Map) and value.nil:
         return "null"
     if isinstance(value, dict):
-        return "{" + joined([f"{encode_basestring(k)}:{_json(v)}" for k, v in _members(value)], ",") + "}"
+        return _json_object(value)
     if kind is float:
         return _json_float(value)
     return "null" if value is None else show(value)
+
+
+def _json_object(value: dict[Any, Any]) -> str:
+    text: str | None = value.get(KEPT_JSON)
+    if text:
+        limits.allocate(len(text))
+        return text
+    text = "{" + joined([f"{encode_basestring(k)}:{_json(v)}" for k, v in _members(value)], ",") + "}"
+    if KEPT_JSON in value:
+        value[KEPT_JSON] = text
+    return text
 
 
 def _members(value: dict[Any, Any]) -> Iterable[tuple[str, Any]]:
