@@ -11,3 +11,8 @@ from tests.support.programs import Writer, difference
 def test_generated_templates_equal_transformers(chance):
     source = Writer(chance.choice).template()
     assert difference(source) is None, source
+
+
+def test_a_block_that_writes_only_empty_text_compiles():
+    source = "{% for m in messages %}{% for _ in [] %}{% else %}{{ nothing }}{% endfor %}{% endfor %}"
+    assert difference(source) is None
