@@ -54,16 +54,12 @@ _ITERABLES = """
     messages|rejectattr('role','eq','system') rows|selectattr('content','defined') m|items
 """.split()
 _WRITES = [
-    *(
-        "{{ x.content }}",
-        "{{ x.role|upper }}",
-        "{{ '<' + x.role + '>' + x.content|trim + a }}",
-        " | ",
-        "{{ '' }}",
-    ),
-    *("{{ x.content.strip().title() ~ x.role }}", "{{ x.absent }}", "{{ x.role + b }}", "{{ a|trim }}", "@B"),
-    *("{% if x.role == 'user' %}@W{% else %}@W{% endif %}", "{% set y %}@W{% endset %}{{ y }}"),
-    *("{% for y in [-1, 1, 3, true, 'count', none] %}{{ messages[y] is mapping }}@W{% endfor %}",),
+    *("{{ x.content }}", "{{ x.role|upper }}", "{{ '<' + x.role + '>' + x.content|trim + a }}", "{{ '' }}"),
+    *("{{ x.content.strip().title() ~ x.role }}", "{{ x.absent }}", "{{ x.role + b }}", "{{ a|trim }}", "|"),
+]
+_NESTED_WRITES = [
+    *("@B", "{% if x.role == 'user' %}@W{% else %}@W{% endif %}", "{% set y %}@W{% endset %}{{ y }}"),
+    "{% for y in [-1, 1, 3, true, 'count', none] %}{{ messages[y] is mapping }}@W{% endfor %}",
 ]
 _FILTERS = """
     selectattr('role','eq','user')|rejectattr('content','undefined')|list rejectattr('n','ne',2.5)|list
@@ -162,7 +158,7 @@ class Writer:
             "E": lambda: self._expression(self.choose(range(size + 1))),
             "B": lambda: self.block(depth),
             "L": lambda: self._loop_body(depth),
-            "W": lambda: self._fill(self.choose(_WRITES), depth),
+            "W": lambda: self._fill(self.choose(_WRITES + _NESTED_WRITES if depth else _WRITES), depth - 1),
             "I": lambda: self.choose(_ITERABLES),
         }
         first, *rest = form.split("@")
