@@ -115,8 +115,7 @@ class Layout(NamedTuple):
         users = [index for index, message in enumerate(messages) if message["role"] == "user"]
         at_end = self.system_place == "last_user" and messages[-1]["role"] == "user"
         holder = None if system is None else users[-1 if at_end else 0]
-        prompt = [self.start, system_turn if self.system_place == "own_turn" else ""]
-        prompt = [_in_round(text, 0) for text in prompt]
+        prompt = [_in_round(self.start + (system_turn if self.system_place == "own_turn" else ""), 0)]
         for index, message in enumerate(messages):
             if message["role"] == "assistant":
                 turn = (index == len(messages) - 1 and self.last_assistant) or self.assistant

@@ -27,8 +27,7 @@ def _output(unit: Unit, children: Sequence[nodes.Node]) -> Lines:
     terms = [term for child in children for term in _terms(unit, child)]
     operands = [operand for term in terms for operand in term.operands]
     if unit.unmetered.admits(unit.turn, operands):
-        writes = [write(unit, value) for value in text.with_literals_joined(unit, operands)]
-        return lines + (writes or ["pass"])
+        return lines + [write(unit, value) for value in text.with_literals_joined(unit, operands)]
     for value in text.texts(unit, terms):
         if value.is_constant and unit.repeats:
             size = len(value.constant)

@@ -41,13 +41,11 @@ def item(unit: Unit, node: nodes.Getitem, or_none: bool = False) -> Value:
         test = first if owner.kind is PlainChat else f"type({first}) is list and {name}"
         return Value(f"({name}[{key.code}] if {test} else get_item({name}, {key.code}))", kind)
     unit.steps += 6
-    if owner.kind is PlainChat and key.kind is None and owner.is_name and key.is_name:
-        name, index = owner.code, key.code
-        test = f"type({index}) is int and 0 <= {index} < len({name})"
-        return Value(f"({name}[{index}] if {test} else get_item({name}, {index}))")
-    if key.kind is int and owner.is_name:
+    is_likely_index = owner.kind is PlainChat and key.kind is None and key.is_name
+    if owner.is_name and (key.kind is int or is_likely_index):
         (first, index), name = unit.bind(key), owner.code
-        test = f"{first} >= 0 and type({name}) is list and {index} < len({name})"
+        test = f"type({index}) is int and " if is_likely_index else ""
+        test += f"{first} >= 0 and type({name}) is list and {index} < len({name})"
         return Value(f"({name}[{index}] if {test} else get_item({name}, {index}))", kind)
     return Value(f"get_item({owner.code}, {key.code})")
 

@@ -102,7 +102,7 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     if use.attributes:
         lines.append(f"{counter.index} = -1")
         each.append(f"{counter.index} += 1")
-    return [*lines, f"for {_pattern(node.target, targets)} in {name}:", *indented([*each, *body, "pass"])]
+    return [*lines, f"for {_pattern(node.target, targets)} in {name}:", *indented([*each, *body])]
 
 
 def _row(unit: Unit, variable: Variable) -> Lines:

@@ -27,14 +27,14 @@ def _if(unit: Unit, node: nodes.If) -> Lines:
             if test == "False":
                 continue
             lines += start, f"{'elif' if lines else 'if'} {test}:"
-            lines += indented([*blocks.body(unit, branch.body), "pass"])
+            lines += indented(blocks.body(unit, branch.body))
             outcomes.append(unit.facts)
         unit.facts = before
         if otherwise:
-            rest = [*blocks.body(unit, otherwise), "pass"]
+            rest = blocks.body(unit, otherwise)
             lines += ["else:", *indented(rest)] if lines else rest
     unit.facts = Facts.common([*outcomes, unit.facts])
-    return lines or ["pass"]
+    return lines
 
 
 def _assign(unit: Unit, node: nodes.Assign) -> Lines:

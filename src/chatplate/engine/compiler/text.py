@@ -163,10 +163,9 @@ def with_literals_joined(unit: Unit, operands: Sequence[Value]) -> Iterator[Valu
 
 def _f_string(unit: Unit, operands: Sequence[Value], names: Sequence[str]) -> str:
     """Its literal parts are names in the table of constants, until `assemble` puts their text in."""
-    parts = []
-    for literal, run in groupby(zip(operands, names, strict=True), lambda pair: _is_literal(pair[0])):
-        if not literal:
-            parts += [f"{{{name}}}" for _, name in run]
-        elif content := "".join(operand.constant for operand, _ in run):
-            parts.append(unit.constant(content).code)
+    named = [operand._replace(code=name) for operand, name in zip(operands, names, strict=True)]
+    parts = [
+        value.code if _is_literal(value) else f"{{{value.code}}}"
+        for value in with_literals_joined(unit, named)
+    ]
     return f'f"{"".join(parts)}"'

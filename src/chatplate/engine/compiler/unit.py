@@ -4,7 +4,7 @@ No text from a template is ever written into the code. A name becomes a numbered
 becomes a numbered entry in a table.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -194,8 +194,10 @@ def charge(amount: str, account: str, first_use: str = "") -> str:
     return f"((allowance := allowance - {first_use or amount}) > 0 or {account}({amount}))"
 
 
-def indented(lines: Iterable[str]) -> Lines:
-    return [f" {line}" for line in lines] or [" pass"]
+def indented(lines: Lines) -> Lines:
+    """As a block, which Python does not let be empty, or only comments."""
+    is_empty = all(line.startswith("#") for line in lines)
+    return [f" {line}" for line in ([*lines, "pass"] if is_empty else lines)]
 
 
 def joined(values: Sequence[Value]) -> str:
