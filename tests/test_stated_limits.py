@@ -1,4 +1,4 @@
-"""Each size in docs/limits.md, just under it and far over."""
+"""The sizes of templates, values and YAML in docs/limits.md, just under each and far over."""
 
 import pytest
 
