@@ -20,7 +20,6 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 import chatplate
 from benchmarks import chats
 from benchmarks.timing import duration, print_table, race
-from chatplate.rendering.plain_runner import WARM_UP_MESSAGES
 
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -74,8 +73,6 @@ def times(source: str, request: dict[str, Any]) -> dict[str, float]:
     prompts = {name: _prompt(run) for name, run in candidates.items()}
     if prompts["transformers"] is None or len(set(prompts.values())) > 1:
         return {}
-    for _ in range(WARM_UP_MESSAGES // len(request["messages"]) + 2):
-        assert candidates["chatplate"]() == candidates["Jinja2"]() or "strftime_now" in source
     return race(candidates, rounds=5, seconds=0.002)
 
 

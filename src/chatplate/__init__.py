@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chatplate.checks import check
     from chatplate.conversion import convert
     from chatplate.loading import load
+    from chatplate.prompt import Prompt
     from chatplate.template import Template
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "LimitError",
     "MessageError",
+    "Prompt",
     "RefusalError",
     "SourceError",
     "Template",
@@ -34,7 +36,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that a command pays only for what it needs.
-_HOMES = {"Template": "template", "check": "checks", "convert": "conversion", "load": "loading"}
+_HOMES = {
+    "Prompt": "prompt",
+    "Template": "template",
+    "check": "checks",
+    "convert": "conversion",
+    "load": "loading",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,18 +4,24 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
+from chatplate.conversation import Request
 from chatplate.errors import Error, MessageError
-from chatplate.fitting import UNKNOWN_VARIABLE, Fitted, Fitter
-from chatplate.formats import Format
+from chatplate.fitting import UNKNOWN_VARIABLE, Fitted
+from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.rendering import Chat, JinjaScript, Renderer, Script, plain_chat
-from chatplate.rendering.plain_runner import PlainRunner
+from chatplate.prompt import Prompt
+from chatplate.renderer import JinjaScript, Script
+from chatplate.variant import Variant
 
 if TYPE_CHECKING:
     from chatplate.replies import ReplyParser
-    from chatplate.tokens import Encoder, Segment
+    from chatplate.tokens import Segment
+
+Arguments = ParamSpec("Arguments")
+View = TypeVar("View")
 
 
 @dataclass(frozen=True)
@@ -27,20 +33,42 @@ class Origin:
     fallback: bool = False  # chosen only because the model's own template is missing or unusable
 
 
-class Variant:
-    """One of a template's named texts, with all that is derived from it."""
+def _view(
+    prompt: Callable[Concatenate["Template", Arguments], Prompt], part: Callable[[Prompt], View]
+) -> Callable[Concatenate["Template", Arguments], View]:
+    """A method that takes `Template.prompt`'s arguments, and gives one part of the result."""
 
-    def __init__(self, script: Script, model: Model) -> None:
-        self.model = model
-        self.renderer = Renderer(script, model.special_tokens)
-        self.fitter = Fitter(self.renderer)
-        self.format = Format(self.fitter)
+    def method(self: "Template", /, *args: Arguments.args, **options: Arguments.kwargs) -> View:
+        return part(prompt(self, *args, **options))
 
-    @cached_property
-    def encoder(self) -> "Encoder":
-        from chatplate.tokens import Encoder
+    method.__doc__ = part.__doc__
+    method.__signature__ = signature(prompt).replace(return_annotation=part.__annotations__["return"])  # type: ignore[attr-defined]
+    return method
 
-        return Encoder(self.format, self.model)
+
+def _text(prompt: Prompt) -> str:
+    """The prompt's text. With `fit=False` it is transformers', byte for byte."""
+    return prompt.text
+
+
+def _fitted(prompt: Prompt) -> Fitted:
+    """The chat that the template is given, and what fitting changed in it."""
+    return Fitted(prompt.conversation, prompt.changes)
+
+
+def _ids(prompt: Prompt) -> list[int]:
+    """The prompt's token ids. Message text never becomes a control token."""
+    return prompt.ids
+
+
+def _ids_and_mask(prompt: Prompt) -> tuple[list[int], list[int]]:
+    """`encode`'s ids, and for each a 1 if the assistant wrote it, else 0."""
+    return prompt.ids, prompt.mask
+
+
+def _segments(prompt: Prompt) -> "list[Segment]":
+    """The prompt, cut into control tokens, template text and message text."""
+    return prompt.segments
 
 
 class Template:
@@ -52,8 +80,6 @@ class Template:
     declared_stop: tuple[str, ...]
     origin: Origin
     _default: Variant
-    # For a chat of plain words, in an order that has been seen before: its context, and what runs on that.
-    _shortcut: tuple[Callable[..., dict[str, Any] | None], PlainRunner]
 
     def __init__(
         self,
@@ -70,15 +96,14 @@ class Template:
         model = model or Model()
         model = replace(model, special_tokens={**model.special_tokens, **_tokens(special_tokens)})
         script = _script(source, name)
-        default = Variant(script, model)
+        declared_stop = _stop_strings(stop)
         fields = {
             "model": model,
             "script": script,
             "tool_script": None if tool_use is None else _script(tool_use, f"{name} (tool_use)"),
-            "declared_stop": _stop_strings(stop),
+            "declared_stop": declared_stop,
             "origin": origin or Origin(),
-            "_default": default,
-            "_shortcut": (default.fitter.memo.context, PlainRunner(default.renderer)),
+            "_default": Variant(script, model, declared_stop),
         }
         for field, value in fields.items():
             object.__setattr__(self, field, value)
@@ -102,7 +127,11 @@ class Template:
 
     @cached_property
     def _with_tools(self) -> Variant:
-        return self._default if self.tool_script is None else Variant(self.tool_script, self.model)
+        return (
+            self._default
+            if self.tool_script is None
+            else Variant(self.tool_script, self.model, self.declared_stop)
+        )
 
     @property
     def format(self) -> Format:
@@ -110,73 +139,54 @@ class Template:
 
     @property
     def stop(self) -> list[str]:
-        return list(dict.fromkeys((*self.declared_stop, *self.format.stop, *self.model.end_tokens)))
+        return list(self._default.stop)
 
-    def prepare(
+    def prompt(
         self,
-        messages: Iterable[Any],
+        messages: Iterable[Any] | Mapping[str, Any] | Request,
         tools: Iterable[Any] | None = None,
         documents: Iterable[Any] | None = None,
         variables: Mapping[str, Any] | None = None,
         add_generation_prompt: bool | None = None,
         continue_final_message: bool | str = False,
         fit: bool = True,
-    ) -> Fitted:
-        """The chat that `render` gives to the template, and what fitting changed in it."""
-        settings = (documents, variables, add_generation_prompt, continue_final_message)
-        if not fit:
-            return Fitted(plain_chat(messages, tools, *settings), ())
-        fitted = self.variant(tools).fitter.prepare(messages, tools, *settings)
-        if fitted.chat.tools is None and tools is not None:
+        trusted: bool = False,
+    ) -> Prompt:
+        """The prompt for a list of messages, or for a whole request as a client would send it to `serve`."""
+        if isinstance(messages, Request):
+            request = messages
+        elif isinstance(messages, Mapping):
+            from chatplate.conversation.decoders import decode
+
+            request = replace(decode(messages), fit=fit, trusted=trusted)
+        else:
+            request = Request(
+                messages,
+                tools,
+                documents,
+                variables,
+                add_generation_prompt,
+                continue_final_message,
+                fit,
+                trusted,
+            )
+        if request.tool_choice.mode == "none":
+            request = replace(request, tools=None)
+        prompt = self.variant(request.tools).prompt(request)
+        if request.tools is not None and prompt.conversation.tools is None and self.tool_script:
             # The empty list had to go, and without it the default text is the one that serves.
-            chat, changes = self._default.fitter.fit(fitted.chat)
-            return Fitted(chat, fitted.changes + changes)
-        return fitted
-
-    def render(
-        self,
-        messages: Iterable[Any],
-        tools: Iterable[Any] | None = None,
-        documents: Iterable[Any] | None = None,
-        variables: Mapping[str, Any] | None = None,
-        add_generation_prompt: bool | None = None,
-        continue_final_message: bool | str = False,
-        fit: bool = True,
-    ) -> str:
-        """The prompt. With `fit=False` it is transformers', byte for byte."""
-        if tools is documents is variables is None and not continue_final_message and type(messages) is list:
-            known_context, runner = self._shortcut
-            if context := known_context(messages, add_generation_prompt):
-                return runner.run(context)
-        variant, chat = self._prepared(
-            messages, tools, documents, variables, add_generation_prompt, continue_final_message, fit
-        )
-        return variant.renderer.render(chat)
-
-    def _prepared(self, *args: Any, **options: Any) -> tuple[Variant, Chat]:
-        chat, changes = self.prepare(*args, **options)
-        if chat.variables:
-            for change in changes:
+            prompt = self._default.prompt(replace(request, tools=None))
+        if variables:
+            for change in prompt.changes:
                 if change.rule == UNKNOWN_VARIABLE:
                     warnings.warn(change.description, stacklevel=3)
-        return self.variant(chat.tools), chat
+        return prompt
 
-    def encode(self, messages: Iterable[Any], *args: Any, **options: Any) -> list[int]:
-        """The prompt's token ids. Takes `render`'s arguments. Message text never becomes a control token."""
-        variant, chat = self._prepared(messages, *args, **options)
-        return variant.encoder.encode(chat)
-
-    def encode_with_mask(
-        self, messages: Iterable[Any], *args: Any, **options: Any
-    ) -> tuple[list[int], list[int]]:
-        """`encode`'s ids, and for each a 1 if the assistant wrote it, else 0."""
-        variant, chat = self._prepared(messages, *args, **options)
-        return variant.encoder.encode_with_mask(chat)
-
-    def segments(self, messages: Iterable[Any], *args: Any, **options: Any) -> "list[Segment]":
-        """`render`'s prompt, cut into control tokens, template text and message text."""
-        variant, chat = self._prepared(messages, *args, **options)
-        return variant.encoder.segments(chat)
+    render = _view(prompt, _text)
+    prepare = _view(prompt, _fitted)
+    encode = _view(prompt, _ids)
+    encode_with_mask = _view(prompt, _ids_and_mask)
+    segments = _view(prompt, _segments)
 
     def parser(self, prompt: str = "", tools: Iterable[Any] | None = None) -> "ReplyParser":
         """The streaming twin of `parse`, for one reply."""

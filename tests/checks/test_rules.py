@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import chatplate
 from chatplate.checks import RULES
 from chatplate.cli import main
-from chatplate.formats.builtins import BUILTINS
+from chatplate.probing.builtins import BUILTINS
 from tests.support.corpus import corpus_files
 from tests.support.models import tiny_gguf
 from tests.support.servers import llama_server

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import chatplate
 from chatplate.cli import main
 from chatplate.conversion.one_line import on_one_line
-from chatplate.formats.builtins import BUILTINS
 from chatplate.loading import from_text
+from chatplate.probing.builtins import BUILTINS
 from tests.support.chats import chat
 from tests.support.conversations import REQUESTS
 from tests.support.corpus import corpus_texts

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 import chatplate
-from chatplate.rendering.plain_runner import WARM_UP_MESSAGES
 from tests.engine import runaways
 from tests.support.chats import chat
 from tests.support.corpus import corpus_texts
@@ -52,7 +51,7 @@ def test_warming_up_compiles_nested_lookups_once(lookup):
     for _ in range(30):
         expression = f"(m if true else {expression}){lookup}"
     template = chatplate.Template("{% for m in messages %}{{ " + expression + " ~ m.content }}{% endfor %}")
-    assert {template.render(chat("U")) for _ in range(2 * WARM_UP_MESSAGES)} == {"useruser 0"}
+    assert template.render(chat("U")) == "useruser 0"
 
 
 def test_no_real_template_is_refused_a_long_chat():

@@ -5,8 +5,8 @@ import re
 from functools import cache
 
 import chatplate
-from chatplate.formats.alignment import beyond
-from chatplate.formats.reasoning import reply_in
+from chatplate.probing.alignment import beyond
+from chatplate.probing.reasoning import reply_in
 from chatplate.replies import call_opening, calls_problem
 from tests.support.corpus import corpus_texts
 from tests.support.reference import SPECIAL_TOKENS

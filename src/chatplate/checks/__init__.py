@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from chatplate.checks import shapes, source, tokens, turns
 from chatplate.checks.findings import RULES, SEVERITIES, Finding, finding_for
 from chatplate.errors import Error, TemplateError
-from chatplate.formats.builtins import find_builtin
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model, TemplateCopy
-from chatplate.rendering import JinjaScript
+from chatplate.probing.builtins import find_builtin
+from chatplate.renderer import JinjaScript
 from chatplate.template import Template
 
 __all__ = ["RULES", "Finding", "check", "finding_for"]

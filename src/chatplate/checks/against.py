@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 import httpx2
 
 from chatplate.checks.findings import Finding, Severity
+from chatplate.conversation import Conversation
 from chatplate.conversion.battery import BASIC_AREAS, Case
 from chatplate.conversion.proof import cases_for, first_difference
 from chatplate.errors import Error, SourceError
 from chatplate.loading import reading_of
 from chatplate.loopback import is_loopback
-from chatplate.rendering import Chat
 from chatplate.template import Template
 
 _AREAS = (*BASIC_AREAS, "padded text", "tools")
@@ -42,8 +42,8 @@ def compare(template: Template, url: str, model: str | None) -> list[Finding]:
 
 def _engine(
     client: httpx2.Client, model: str | None, known_as: str | None
-) -> tuple[str, Callable[[Chat], str]]:
-    def ask(path: str, chat: Chat, **fields: Any) -> Any:
+) -> tuple[str, Callable[[Conversation], str]]:
+    def ask(path: str, chat: Conversation, **fields: Any) -> Any:
         answer = client.post(
             path, json={"messages": chat.messages, **({"tools": chat.tools} if chat.tools else {}), **fields}
         )
@@ -65,7 +65,9 @@ def _engine(
     )
 
 
-def _differences(template: Template, engine: str, prompt_for: Callable[[Chat], str]) -> Iterator[Finding]:
+def _differences(
+    template: Template, engine: str, prompt_for: Callable[[Conversation], str]
+) -> Iterator[Finding]:
     """The first in each area, unless an earlier area's has the same start."""
     seen = set()
     for area, cases in groupby(
@@ -83,7 +85,9 @@ def _differences(template: Template, engine: str, prompt_for: Callable[[Chat], s
                 break
 
 
-def _difference(template: Template, engine: str, prompt_for: Callable[[Chat], str], case: Case) -> str | None:
+def _difference(
+    template: Template, engine: str, prompt_for: Callable[[Conversation], str], case: Case
+) -> str | None:
     try:
         ours = template.render(case.chat.messages, case.chat.tools)
     except Error:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
+from chatplate.conversation import Message
 from chatplate.dialects.jinja import looks_escaped
 from chatplate.errors import (
     Error,
@@ -12,7 +13,6 @@ from chatplate.errors import (
     TemplateError,
     TemplateSyntaxError,
 )
-from chatplate.rendering import Message
 
 Severity = Literal["error", "warning"]
 SEVERITIES = ("error", "warning")

@@ -18,20 +18,20 @@ _REPAIRED = "chatplate repairs this, but other engines will not"
 
 def check(template: Template) -> Iterator[Finding]:
     shapes = template.format.shapes
-    if shapes.cure("user") is None:
+    if shapes.fix("user") is None:
         yield from _unusable(template, PROBES[0], needs_input=True)
         return
-    if shapes.cure("assistant") is None:
+    if shapes.fix("assistant") is None:
         yield from _unusable(template, PROBES[1], needs_input=False)
         return
-    takes_tools = shapes.cure("tools") is not None
+    takes_tools = shapes.fix("tools") is not None
     refused, causes = [], set()
     for probe in PROBES:
         uses_tools = probe.group == "tools" or any(message["role"] == "tool" for message in probe.messages)
         if (
             probe.name == "image"
             or (uses_tools and not takes_tools)
-            or (cure := shapes.cure(probe.name)) == ()
+            or (cure := shapes.fix(probe.name)) == ()
         ):
             continue
         fault = shapes.alone(probe).faults[0]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from jinja2 import nodes
 
 from chatplate.checks.findings import Finding, Severity, finding_for
+from chatplate.conversation import Message
 from chatplate.conversion.battery import messages_of
 from chatplate.dialects.jinja import looks_escaped
 from chatplate.errors import Error, LimitError, SandboxError
-from chatplate.rendering import Message
 from chatplate.template import Template
 from chatplate.tokens.wording import read_wording
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from chatplate.checks.findings import Finding
 from chatplate.conversion.battery import messages_of
 from chatplate.errors import SourceError
-from chatplate.formats.layout import fill
-from chatplate.formats.markers import MARKER
+from chatplate.probing.layout import fill
+from chatplate.probing.markers import MARKER
 from chatplate.template import Template
 
 _ASKED = messages_of("U")

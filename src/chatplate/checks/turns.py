@@ -7,8 +7,8 @@ from jinja2 import nodes
 from chatplate.checks.findings import Finding
 from chatplate.conversion.battery import CALLING, TOOLS, messages_of
 from chatplate.conversion.proof import first_difference
-from chatplate.formats import Format
-from chatplate.formats.layout import Layout, fill
+from chatplate.format import Format
+from chatplate.probing.layout import Layout, fill
 from chatplate.replies import calls_problem
 from chatplate.template import Template
 
@@ -22,9 +22,9 @@ def check(template: Template) -> Iterator[Finding]:
         yield from _history(template)
     yield from _date(template)
     calling = [*_ASKED, CALLING]
-    fitted = format.shapes.cure("call")
+    fitted = format.shapes.fix("call")
     writes_calls = (
-        format.shapes.cure("tools") is not None
+        format.shapes.fix("tools") is not None
         and fitted is not None
         and all(r.name != "call-as-text" for r in fitted)
     )

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from chatplate.errors import Error
-from chatplate.formats.builtins import BUILTINS, Builtin, find_builtin
-from chatplate.formats.layout import fill
+from chatplate.probing.builtins import BUILTINS, Builtin, find_builtin
+from chatplate.probing.layout import fill
 
 _EXAMPLE = [{"role": "user", "content": "Hi"}]
 

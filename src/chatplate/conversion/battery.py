@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from chatplate.rendering import Chat, Message, plain_chat
+from chatplate.conversation import Conversation, Message, plain_conversation
 
 BASIC_AREAS = ("plain chat", "system")
 _ROLES = {"S": "system", "U": "user", "A": "assistant"}
@@ -13,7 +13,7 @@ _PADDED = "\n \t{}\r\n "
 class Case(NamedTuple):
     area: str
     title: str
-    chat: Chat
+    chat: Conversation
 
 
 def messages_of(letters: str, form: str = "{}") -> list[Message]:
@@ -32,7 +32,7 @@ def _plain(area: str, letters: str, form: str = "{}", kind: str = "") -> Case:
     roles = (
         ", ".join(_ROLES[letter] for letter in letters) if len(letters) < 6 else f"{len(letters)} messages"
     )
-    return Case(area, f"{roles}{kind}", plain_chat(messages_of(letters, form)))
+    return Case(area, f"{roles}{kind}", plain_conversation(messages_of(letters, form)))
 
 
 def _tool(name: str, **properties: Any) -> dict[str, Any]:
@@ -74,7 +74,7 @@ CASES = (
     *(_plain("role order", letters) for letters in ("UU", "SUASU", "AU")),
 )
 TOOL_CASES = tuple(
-    Case("tools", title, plain_chat(messages, TOOLS))
+    Case("tools", title, plain_conversation(messages, TOOLS))
     for title, messages in {
         "a question": [_U],
         "system text and a question": [_S, _U],
@@ -90,15 +90,17 @@ def reasoning_cases(tags: tuple[str, str], switch: tuple[str, bool] | None, with
     """`switch` is the source's variable, and its value for on. Engines call it `enable_thinking`."""
     inline = {**_A, "content": f"{tags[0]}A thought.{tags[1]}Answer 1"}
     chats = {
-        "an earlier answer's reasoning": plain_chat([_U, {**_A, **_THOUGHT}, _U2]),
-        "reasoning inside an answer's text": plain_chat([_U, inline, _U2]),
+        "an earlier answer's reasoning": plain_conversation([_U, {**_A, **_THOUGHT}, _U2]),
+        "reasoning inside an answer's text": plain_conversation([_U, inline, _U2]),
     }
     if with_tools:
-        chats["a call's reasoning"] = plain_chat([_U, {**CALLING, **_THOUGHT}, _RESULT], TOOLS)
+        chats["a call's reasoning"] = plain_conversation([_U, {**CALLING, **_THOUGHT}, _RESULT], TOOLS)
     for state in (True, False) if switch else ():
         assert switch
         variables = {"enable_thinking": state, switch[0]: switch[1] is state}
-        chats[f"thinking {'on' if state else 'off'}"] = plain_chat([_S, _U, _A, _U2], variables=variables)
+        chats[f"thinking {'on' if state else 'off'}"] = plain_conversation(
+            [_S, _U, _A, _U2], variables=variables
+        )
     cases = [Case("reasoning", title, chat) for title, chat in chats.items()]
     return [case._replace(area="inline reasoning") if "inside" in case.title else case for case in cases]
 
@@ -106,7 +108,7 @@ def reasoning_cases(tags: tuple[str, str], switch: tuple[str, bool] | None, with
 def phrase_cases(phrases: list[str]) -> list[Case]:
     """For text that a template looks for in a message."""
     return [
-        Case("special phrases", f"{phrase!r} in each message", plain_chat(messages_of("SUAU", form)))
+        Case("special phrases", f"{phrase!r} in each message", plain_conversation(messages_of("SUAU", form)))
         for phrase in phrases
         for form in [phrase.replace("{", "{{").replace("}", "}}").join(("", " {} ", ""))]
     ]

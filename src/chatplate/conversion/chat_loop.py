@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from chatplate.conversion.speech import Lines
 from chatplate.conversion.turns import TurnWriter
-from chatplate.formats.jinja import Branch
-from chatplate.formats.layout import Turn
+from chatplate.probing.jinja import Branch
+from chatplate.probing.layout import Turn
 
 
 class ChatWriter(TurnWriter):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from chatplate.rendering import Chat
+from chatplate.conversation import Conversation
 from chatplate.template import Template
 
 Status = Literal["exact", "different", "not expressible"]
@@ -33,7 +33,7 @@ class Engine(NamedTuple):
     """What an engine does to a request before any template runs."""
 
     name: str
-    receive: Callable[[Chat], Chat]
+    receive: Callable[[Conversation], Conversation]
     habits: str
 
 

@@ -11,7 +11,7 @@ from chatplate.conversion.plan import layout_of, with_tokens
 from chatplate.dialects.prompt_string import Parts, PartsScript
 from chatplate.errors import ConversionError, SourceError
 from chatplate.files import as_saved
-from chatplate.formats.layout import fill
+from chatplate.probing.layout import fill
 from chatplate.template import Template
 
 _SYSTEM, _PROMPT = "\0system\0", "\0prompt\0"

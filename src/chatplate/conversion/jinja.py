@@ -9,8 +9,8 @@ from chatplate.conversion.draft import Draft, Settings
 from chatplate.conversion.one_line import on_one_line
 from chatplate.conversion.plan import layout_of, plan_of
 from chatplate.conversion.speech import Jinja
-from chatplate.formats.jinja import ROUND_NUMBERS, TEXT_MACRO, write_jinja
-from chatplate.formats.layout import BOS
+from chatplate.probing.jinja import ROUND_NUMBERS, TEXT_MACRO, write_jinja
+from chatplate.probing.layout import BOS
 from chatplate.sources.folder import DEFAULT_FILE, NAMED_FOLDER
 from chatplate.template import Template
 

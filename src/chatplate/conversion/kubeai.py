@@ -21,7 +21,7 @@ from chatplate.manifests import KUBEAI_GROUP
 from chatplate.manifests.limits import check_limits
 from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, find_flag, is_model, parse
 from chatplate.model import Model
-from chatplate.rendering import Renderer
+from chatplate.renderer import Renderer
 from chatplate.sources import Document
 from chatplate.template import Template
 

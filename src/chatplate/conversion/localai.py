@@ -13,8 +13,8 @@ from chatplate.conversion.speech import Go, Lines
 from chatplate.conversion.turns import TurnWriter
 from chatplate.dialects.localai.sprig import DATE_PARTS
 from chatplate.dialects.safe_yaml import dump_yaml
-from chatplate.formats.jinja import Branch
-from chatplate.formats.layout import Trim, Turn
+from chatplate.probing.jinja import Branch
+from chatplate.probing.layout import Trim, Turn
 from chatplate.template import Template
 
 _TRIMS = {"both": "trim", "newlines": 'trimAll "\\n"'}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from chatplate import dialects
+from chatplate.conversation import Conversation
 from chatplate.conversion.chat_loop import ChatWriter
 from chatplate.conversion.draft import Draft, Engine, Outcome, Settings
 from chatplate.conversion.go_engines import engine_bos, token_outcomes
@@ -17,8 +18,7 @@ from chatplate.dialects.ollama.request import received_messages, received_tools
 from chatplate.dialects.ollama.script import OllamaScript
 from chatplate.dialects.preamble import Preamble, PrecededScript
 from chatplate.errors import ConversionError
-from chatplate.formats.layout import Trim
-from chatplate.rendering import Chat
+from chatplate.probing.layout import Trim
 from chatplate.template import Template
 
 _UNKNOWN_BASE = "./model.gguf"
@@ -125,7 +125,7 @@ class _Ollama(Go):
         return _DATE_PARTS.get(part) or self.quote(part)
 
 
-def _receive(chat: Chat) -> Chat:
+def _receive(chat: Conversation) -> Conversation:
     return replace(
         chat, messages=received_messages(chat.messages), tools=chat.tools and received_tools(chat.tools)
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from chatplate.engine.parsing import SYNTAX
-from chatplate.formats.jinja import quote
+from chatplate.probing.jinja import quote
 
 _DELIMITERS = {"block_begin": "{%", "block_end": "%}", "variable_begin": "{{", "variable_end": "}}"}
 _PLAIN_TEXT = re.compile(r"[^\s{]+")

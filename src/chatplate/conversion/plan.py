@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from chatplate.conversion.battery import TOOLS
 from chatplate.errors import ConversionError
-from chatplate.formats.alignment import NAME
-from chatplate.formats.layout import BOS, EOS, Layout, Tail, Turn
-from chatplate.formats.markers import MARKER, shared_start
-from chatplate.formats.reasoning import ReasoningFormat
-from chatplate.formats.samples import date_formats, with_date_slots
-from chatplate.formats.tools import ToolFormat
-from chatplate.formats.tools.definitions import LISTED, SYSTEM, USER
+from chatplate.probing.alignment import NAME
+from chatplate.probing.calls import ToolFormat
+from chatplate.probing.calls.definitions import LISTED, SYSTEM, USER
+from chatplate.probing.layout import BOS, EOS, Layout, Tail, Turn
+from chatplate.probing.markers import MARKER, shared_start
+from chatplate.probing.reasoning import ReasoningFormat
+from chatplate.probing.samples import date_formats, with_date_slots
 from chatplate.template import Template
 
 _ASKED = [{"role": "user", "content": USER}]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from chatplate.conversation import Conversation
 from chatplate.conversion.battery import BASIC_AREAS, CASES, TOOL_CASES, Case, phrase_cases, reasoning_cases
 from chatplate.conversion.draft import Draft, Outcome
 from chatplate.errors import Error, LimitError
-from chatplate.formats.markers import agreement
-from chatplate.rendering import Chat
+from chatplate.probing.markers import agreement
 from chatplate.template import Template
 from chatplate.tokens.wording import read_wording
 
@@ -36,7 +36,7 @@ def sought_phrases(template: Template) -> list[str]:
 def cases_for(template: Template) -> list[Case]:
     cases = list(CASES)
     format = template.variant(TOOL_CASES[0].chat.tools).format
-    has_tools = format.shapes.cure("tools") is not None
+    has_tools = format.shapes.fix("tools") is not None
     if has_tools:
         cases += TOOL_CASES
     if reasoning := template.format.reasoning:
@@ -82,7 +82,7 @@ class _Comparison:
         self._draft = draft
         self._bos = source.model.special_tokens.get("bos_token", "") if draft.adds_bos else ""
 
-    def _expected(self, chat: Chat, fit: bool) -> tuple[str | None, str]:
+    def _expected(self, chat: Conversation, fit: bool) -> tuple[str | None, str]:
         """The source's prompt, if it has one, and the first thing that fitting changed for it."""
         variant = self._source.variant(chat.tools)
         try:
@@ -135,7 +135,7 @@ class _Comparison:
         detail = f"on purpose: the source damages {case.title}, and the result is as fitted: {fitted}"
         return Outcome(case.area, "different", detail)
 
-    def _is_engines_doing(self, chat: Chat, actual: str) -> bool:
+    def _is_engines_doing(self, chat: Conversation, actual: str) -> bool:
         assert self._draft.engine
         expected = self._expected(self._draft.engine.receive(chat), fit=True)[0]
         if expected is None or not chat.tools:

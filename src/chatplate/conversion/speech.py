@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-from chatplate.formats import jinja
-from chatplate.formats.jinja import Branch, indent
-from chatplate.formats.layout import Trim
+from chatplate.probing import jinja
+from chatplate.probing.jinja import Branch, indent
+from chatplate.probing.layout import Trim
 
 Lines = list[str]
 

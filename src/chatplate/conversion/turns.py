@@ -4,11 +4,11 @@ from functools import partial
 
 from chatplate.conversion.plan import Heads, Plan
 from chatplate.conversion.speech import Lines, Speech
-from chatplate.formats.alignment import NAME
-from chatplate.formats.jinja import Branch
-from chatplate.formats.layout import Turn
-from chatplate.formats.markers import shared_start
-from chatplate.formats.tools import ResultFormat, ToolFormat
+from chatplate.probing.alignment import NAME
+from chatplate.probing.calls import ResultFormat, ToolFormat
+from chatplate.probing.jinja import Branch
+from chatplate.probing.layout import Turn
+from chatplate.probing.markers import shared_start
 
 # For a format without calls of its own, so that a chat which has some loses nothing.
 _PLAIN_CALL = '{"name": "{{name}}", "arguments": {{value}}}'

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Literal
 
+from chatplate.conversation import Conversation, Message
 from chatplate.datasets.sharegpt import sharegpt_messages
 from chatplate.errors import MessageError, SourceError
 from chatplate.files import MAX_TEXT_BYTES, decode
 from chatplate.fitting import Fitted
-from chatplate.rendering import Chat, Message
 from chatplate.template import Template
 
 
@@ -47,7 +47,7 @@ class Job:
             self.fit,
         )
 
-    def run(self, chat: Chat) -> dict[str, Any]:
+    def run(self, chat: Conversation) -> dict[str, Any]:
         """The result, under the names that trainers read."""
         variant = self.template.variant(chat.tools)
         if self.output == "text":

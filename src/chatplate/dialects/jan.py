@@ -9,8 +9,8 @@ from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
-from chatplate.formats.builtins import find_builtin
-from chatplate.rendering import JinjaScript, Script
+from chatplate.probing.builtins import find_builtin
+from chatplate.renderer import JinjaScript, Script
 
 _DEFAULTS = {"user_prompt": "USER: ", "ai_prompt": "ASSISTANT: "}
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from chatplate.dialects.reading import Document, Reading
 from chatplate.engine import Program
 from chatplate.errors import TemplateSyntaxError
-from chatplate.rendering import JinjaScript
+from chatplate.renderer import JinjaScript
 
 
 def looks_escaped(source: str) -> bool:

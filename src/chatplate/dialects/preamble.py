@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from chatplate.conversation import Message
 from chatplate.engine import Program
-from chatplate.rendering import Message, Script
+from chatplate.renderer import Script
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.recognition import MARKER, SYSTEM_MARKERS
 from chatplate.engine import Program, compile_source
 from chatplate.errors import SourceError
-from chatplate.formats.jinja import write_jinja
-from chatplate.formats.layout import Layout, Turn
+from chatplate.probing.jinja import write_jinja
+from chatplate.probing.layout import Layout, Turn
 
 _OTHER_MARKER = re.compile(r"\{[A-Za-z_]\w{0,40}\}")
 _JANS_SYSTEM_PROMPT = "ASSISTANT's RULE: "

@@ -8,7 +8,7 @@ from typing import Any
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError
 from chatplate.files import read_text
-from chatplate.rendering import Script
+from chatplate.renderer import Script
 
 
 @dataclass(frozen=True)

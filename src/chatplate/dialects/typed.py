@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from chatplate.conversation import Message
 from chatplate.errors import SourceError, TemplateError
-from chatplate.rendering import Message
 
 _JSON_NAMES = {str: "a string", int: "an integer", list: "a list", dict: "an object", bool: "true or false"}
 

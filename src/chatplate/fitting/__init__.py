@@ -1,9 +1,19 @@
 """Reshapes a conversation, as little as possible, until the template renders all of it."""
 
+from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.fitter import UNKNOWN_VARIABLE, Fitted, Fitter
 from chatplate.fitting.planner import Change
 from chatplate.fitting.probes import PROBES, Probe
-from chatplate.fitting.shapes import Shapes
 from chatplate.fitting.verdict import Fault, Verdict
 
-__all__ = ["PROBES", "UNKNOWN_VARIABLE", "Change", "Fault", "Fitted", "Fitter", "Probe", "Shapes", "Verdict"]
+__all__ = [
+    "PROBES",
+    "UNKNOWN_VARIABLE",
+    "Capabilities",
+    "Change",
+    "Fault",
+    "Fitted",
+    "Fitter",
+    "Probe",
+    "Verdict",
+]

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from operator import is_
 from typing import Any, NamedTuple
 
+from chatplate.conversation import Conversation, conversation_of, is_plain, listed
 from chatplate.errors import MessageError
+from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.marking import twin_of
 from chatplate.fitting.memo import ENTRY_SIZE, Memo, Node, fingerprint, stable_fingerprint
 from chatplate.fitting.planner import Change, Plan, apply, plan_for
-from chatplate.fitting.shapes import Shapes
 from chatplate.fitting.verdict import Fault
-from chatplate.rendering import Chat, Renderer, chat_of, is_plain, listed
+from chatplate.renderer import Renderer
 
 UNKNOWN_VARIABLE = "unknown-variable"
 _GIVEN_ANYWAY = frozenset({"messages", "tools", "documents", "add_generation_prompt", "raise_exception"})
@@ -23,17 +24,17 @@ _HARMS = {
 
 
 class Fitted(NamedTuple):
-    chat: Chat
+    chat: Conversation
     changes: tuple[Change, ...]
 
 
 class Fitter:
     def __init__(self, renderer: Renderer) -> None:
         self.renderer = renderer
-        self.shapes = Shapes(renderer)
+        self.shapes = Capabilities(renderer)
         self.memo = Memo(self.shapes.cuts)
 
-    def fit(self, chat: Chat) -> Fitted:
+    def fit(self, chat: Conversation) -> Fitted:
         """A chat that `renderer.render` renders whole. Raises MessageError for what cannot be expressed."""
         return self.prepare(
             chat.messages,
@@ -53,16 +54,16 @@ class Fitter:
         add_generation_prompt: bool | None,
         continue_final_message: bool | str,
     ) -> Fitted:
-        """`fit(plain_chat(...))` in one pass."""
+        """`fit(plain_conversation(...))` in one pass."""
         memo = self.memo
         turns, node = memo.walk(messages if type(messages) is list else listed(messages, "messages"))
         settings = (tools, documents, variables, add_generation_prompt, continue_final_message)
         # Only plain, valid settings are ever stored, so finding them proves that these are.
         if known := node.get(memo.settings.get(mark := fingerprint(settings))):
             plan, opens = known
-            chat = Chat(turns, tools, documents, variables, opens, continue_final_message)
+            chat = Conversation(turns, tools, documents, variables, opens, continue_final_message)
         else:
-            chat = chat_of(turns, *settings)
+            chat = conversation_of(turns, *settings)
             plan, key = self._plan(chat, node, add_generation_prompt)
             # Tools that had to be made plain are copies, which spares a second walk through them.
             kept = tools is None or (type(tools) is list and all(map(is_, tools, chat.tools or ())))
@@ -72,7 +73,7 @@ class Fitter:
             return self._despite(plan.fault, plan, chat)
         return Fitted(apply(plan.steps, chat) if plan.steps else chat, plan.changes)
 
-    def _plan(self, chat: Chat, node: Node, opens: bool | None) -> tuple[Plan, object]:
+    def _plan(self, chat: Conversation, node: Node, opens: bool | None) -> tuple[Plan, object]:
         """The plan, and the key that stands for these settings."""
         memo = self.memo
         opens = opens if opens is None else bool(opens)
@@ -88,7 +89,7 @@ class Fitter:
             memo.store_context(node, opens, self.renderer.context(chat))
         return plan, key
 
-    def _unknown_variables(self, chat: Chat) -> Iterator[Change]:
+    def _unknown_variables(self, chat: Conversation) -> Iterator[Change]:
         read = self.renderer.program.variables
         for name in chat.variables or ():
             if name not in read and name not in self.renderer.special_tokens:
@@ -99,7 +100,7 @@ class Fitter:
                     f"the template never reads the variable {name!r}; it reads: {names}",
                 )
 
-    def _despite(self, fault: Fault, plan: Plan, chat: Chat) -> Fitted:
+    def _despite(self, fault: Fault, plan: Plan, chat: Conversation) -> Fitted:
         """A template that fails on the twin may want certain words, so the real chat has the last say."""
         if fault.kind in _HARMS:
             raise self._error(fault)

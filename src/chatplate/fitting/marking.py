@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from chatplate.fitting import content
+from chatplate.conversation import REASONING_KEYS, Conversation, Message, content
 from chatplate.fitting.cuts import THOUGHT, WORDS, Cuts
-from chatplate.rendering import REASONING_KEYS, Chat, Message
 
 MARK = re.compile(r"zq(\d+)qz")  # a template may change its case
 # Keys that only twins have: on a message, the index of its original; on media, its place in the content.
@@ -24,11 +23,11 @@ class Mark:
 
 
 class Twin(NamedTuple):
-    chat: Chat
+    chat: Conversation
     marks: list[Mark]  # by number
 
 
-def twin_of(chat: Chat, cuts: Cuts) -> Twin:
+def twin_of(chat: Conversation, cuts: Cuts) -> Twin:
     marker = Marker(cuts, {})
     messages = [{**marker.message(m, index), ORIGIN: index} for index, m in enumerate(chat.messages)]
     marker.index = None

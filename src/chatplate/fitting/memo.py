@@ -3,11 +3,11 @@
 import marshal
 from typing import Any
 
-from chatplate.fitting.content import is_blank
+from chatplate.conversation import Message, is_plain, plain_message
+from chatplate.conversation.content import is_blank
+from chatplate.conversation.validation import validate
 from chatplate.fitting.cuts import Cuts
 from chatplate.fitting.marking import Marker
-from chatplate.fitting.validation import validate
-from chatplate.rendering import Message, is_plain, plain_message
 
 # A tree with an edge for each message's shape, so a growing chat adds only its new turns. A message that is
 # just a role and some words has its role as its shape. Keys of other kinds lead to plans.

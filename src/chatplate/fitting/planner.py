@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+from chatplate.conversation import Conversation
 from chatplate.fitting import rules
+from chatplate.fitting.capabilities import Capabilities, reshape
 from chatplate.fitting.marking import ORIGIN, Twin, twin_of
 from chatplate.fitting.probes import Cure
 from chatplate.fitting.rules import AS_STRING, MERGE, Rule
-from chatplate.fitting.shapes import Shapes, reshape
 from chatplate.fitting.verdict import Fault, Verdict, judge, media_fault, media_of
-from chatplate.rendering import Chat
 
 
 class Change(NamedTuple):
@@ -55,7 +55,7 @@ _TRIED_TOGETHER: tuple[Cure, ...] = (
 )
 
 
-def plan_for(chat: Chat, shapes: Shapes) -> Plan:
+def plan_for(chat: Conversation, shapes: Capabilities) -> Plan:
     """Blank arguments are never right as they are, and could hold no mark, so they are mended first."""
     mended = rules.EMPTY_ARGUMENTS.edit(chat)
     pairs = enumerate(zip(chat.messages, mended.messages, strict=True))
@@ -64,7 +64,7 @@ def plan_for(chat: Chat, shapes: Shapes) -> Plan:
     return Plan((rules.EMPTY_ARGUMENTS, *plan.steps), blanks + plan.changes, plan.fault) if blanks else plan
 
 
-def apply(steps: Iterable[Rule], chat: Chat) -> Chat:
+def apply(steps: Iterable[Rule], chat: Conversation) -> Conversation:
     for rule in steps:
         chat = rule.edit(chat)
     return chat
@@ -75,7 +75,7 @@ def _change(rule: Rule, index: int | None) -> Change:
 
 
 class _Search:
-    def __init__(self, twin: Twin, shapes: Shapes) -> None:
+    def __init__(self, twin: Twin, shapes: Capabilities) -> None:
         self.twin = twin
         self.shapes = shapes
         self.verdicts: dict[Cure, Verdict] = {}
@@ -141,14 +141,14 @@ class _Search:
             steps, faults = min(rendered, key=lambda attempt: len(attempt[1]))
             return Plan(steps, (), faults[0])
         steps = self._steps(())
-        if self.shapes.cure("user") is not None:
+        if self.shapes.fix("user") is not None:
             for _, message, part in media_of(self.twin.chat):
                 if not self.shapes.takes("image") or message["role"] != "user":
                     return Plan(steps, (), media_fault(message, part))
         return Plan(steps, tuple(self._changes(steps)), self._verdict(steps).faults[0])
 
 
-def _by_origin(chat: Chat) -> dict[int | None, list[object]]:
+def _by_origin(chat: Conversation) -> dict[int | None, list[object]]:
     groups: dict[int | None, list[object]] = {}
     for message in chat.messages:
         groups.setdefault(message.get(ORIGIN), []).append(message)

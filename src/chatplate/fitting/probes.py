@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from chatplate.conversation import Conversation, Message, plain_conversation
 from chatplate.fitting import rules
 from chatplate.fitting.rules import AS_PARTS, AS_STRING, MERGE, Rule
-from chatplate.rendering import Chat, Message, plain_chat
 
 Cure = tuple[Rule, ...]
 
@@ -20,8 +20,8 @@ class Probe:
     tools: list[dict[str, Any]] | None = None
 
     @property
-    def chat(self) -> Chat:
-        return plain_chat(self.messages, self.tools)
+    def chat(self) -> Conversation:
+        return plain_conversation(self.messages, self.tools)
 
 
 def _say(role: str, *content: Any) -> Message:

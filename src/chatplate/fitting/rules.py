@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from chatplate.fitting.content import function_of
+from chatplate.conversation import Conversation, Message
+from chatplate.conversation.content import function_of
 from chatplate.fitting.edits import calls, contents, tools, turns
-from chatplate.rendering import Chat, Message
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str  # stable, and shared by rules that differ only in a role or a key
     description: str
-    edit: Callable[[Chat], Chat]
+    edit: Callable[[Conversation], Conversation]
 
 
 RULES: list[Rule] = []
 
 
-def _chat(name: str, description: str, edit: Callable[..., Chat], *options: Any) -> Rule:
+def _chat(name: str, description: str, edit: Callable[..., Conversation], *options: Any) -> Rule:
     RULES.append(Rule(name, description, partial(edit, *options)))
     return RULES[-1]
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from chatplate.conversation import Conversation, Message
+from chatplate.conversation.content import has_parts, is_media, medium, part_type
 from chatplate.errors import Error, LimitError, RefusalError
-from chatplate.fitting.content import has_parts, is_media, medium, part_type
 from chatplate.fitting.marking import MARK, ORIGIN, PART, Twin
-from chatplate.rendering import Chat, Message, Renderer
+from chatplate.renderer import Renderer
 
 # Each pattern starts with plain text, which makes a search ten times as fast.
 _PYTHON_VALUE = re.compile(r"'zq(?:(?<=': 'zq)|(?<=\['zq))(\d+)qz")
@@ -54,7 +55,7 @@ def judge(renderer: Renderer, twin: Twin) -> Verdict:
     return Verdict(prompt, faults, tuple(mark.index for mark in lost if mark.optional))
 
 
-def _shown(chat: Chat) -> Chat:
+def _shown(chat: Conversation) -> Conversation:
     """As the template sees it: no origins, and on every part a key that shows if the part is printed raw."""
     messages = [message.copy() for message in chat.messages]
     for message in messages:
@@ -76,7 +77,7 @@ def _misprints(prompt: str, twin: Twin) -> Iterator[Fault]:
                 yield Fault(kind, twin.marks[number].index, twin.marks[number].place)
 
 
-def media_of(chat: Chat) -> Iterator[tuple[int, Message, dict[str, Any]]]:
+def media_of(chat: Conversation) -> Iterator[tuple[int, Message, dict[str, Any]]]:
     for position, message in enumerate(chat.messages):
         if has_parts(message):
             yield from ((position, message, part) for part in message["content"] if is_media(part))
@@ -89,7 +90,7 @@ def media_fault(message: Message, part: dict[str, Any]) -> Fault:
 class _Contrast:
     """Finds the faults that leave no mark, by changing one thing and comparing the prompts."""
 
-    def __init__(self, renderer: Renderer, chat: Chat, prompt: str) -> None:
+    def __init__(self, renderer: Renderer, chat: Conversation, prompt: str) -> None:
         self.renderer = renderer
         self.chat = chat
         self.prompt = prompt

@@ -9,11 +9,11 @@ from typing import NamedTuple, NoReturn
 from chatplate.dialects import Reading
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError, TemplateError
-from chatplate.formats.builtins import Builtin, builtin_for_tokens, find_builtin
 from chatplate.loading.found import Found
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model
-from chatplate.rendering import JinjaScript, Script
+from chatplate.probing.builtins import Builtin, builtin_for_tokens, find_builtin
+from chatplate.renderer import JinjaScript, Script
 from chatplate.template import Origin, Template
 
 _ADVICE = "give a template with --template (template= in Python)"

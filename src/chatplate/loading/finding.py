@@ -9,10 +9,10 @@ from chatplate import dialects, sources
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
 from chatplate.files import as_saved
-from chatplate.formats.builtins import builtin_names, find_builtin
 from chatplate.loading.found import Found
 from chatplate.manifests import is_manifest
 from chatplate.model import Model
+from chatplate.probing.builtins import builtin_names, find_builtin
 from chatplate.sources import Document
 
 Source = str | os.PathLike[str]

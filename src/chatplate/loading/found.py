@@ -7,9 +7,9 @@ from pathlib import Path
 from chatplate import dialects, sources
 from chatplate.dialects import Reading
 from chatplate.files import as_saved
-from chatplate.formats.builtins import Builtin, find_builtin
 from chatplate.model import Model
-from chatplate.rendering import Script
+from chatplate.probing.builtins import Builtin, find_builtin
+from chatplate.renderer import Script
 from chatplate.sources import Document
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
+from chatplate.conversation import Conversation, Message
 from chatplate.errors import LimitError, RefusalError, TemplateError
-from chatplate.rendering import Chat, Message, Renderer
+from chatplate.renderer import Renderer
 
 _MAX_SECONDS = 1.0  # of processor time: each try is bounded, but there are many
 _WORD = "zebrawood"
@@ -60,19 +61,19 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _chats(renderer: Renderer) -> Iterator[Chat]:
+def _chats(renderer: Renderer) -> Iterator[Conversation]:
     conversations: list[list[Message]] = [
         [{"role": role, "content": content} for role in roles]
         for roles in (["user"], ["system", "user"], ["user", "assistant"])
         for content in (_WORD, [_TEXT_PART], [{"type": "image"}, _TEXT_PART])
     ]
     for messages in conversations:
-        yield Chat(messages, add_generation_prompt=True)
+        yield Conversation(messages, add_generation_prompt=True)
     unset = renderer.program.variables - _SUPPLIED - renderer.special_tokens.keys()
     values: tuple[Any, ...] = ("x" * 64, 1, [], {})
     for variables in (None, *(dict.fromkeys(unset, value) for value in values if unset)):
         for tools, messages in product((_TOOLS, []), conversations):
-            yield Chat(messages, tools, _DOCUMENTS, variables, add_generation_prompt=True)
+            yield Conversation(messages, tools, _DOCUMENTS, variables, add_generation_prompt=True)
 
 
 def _writes_media(renderer: Renderer) -> bool:
@@ -80,7 +81,9 @@ def _writes_media(renderer: Renderer) -> bool:
     prompts = set()
     for kind in ("text", "image", "audio", "video"):
         try:
-            prompts.add(renderer.render(Chat([{"role": "user", "content": [{"type": kind, kind: "x"}]}])))
+            prompts.add(
+                renderer.render(Conversation([{"role": "user", "content": [{"type": kind, kind: "x"}]}]))
+            )
         except TemplateError:
             continue
     return len(prompts) > 1

@@ -4,8 +4,8 @@ import json
 import re
 from typing import NamedTuple
 
-from chatplate.formats.alignment import ID, NAME, markers_in
-from chatplate.formats.tools import ToolFormat
+from chatplate.probing.alignment import ID, NAME, markers_in
+from chatplate.probing.calls import ToolFormat
 from chatplate.replies.literals import Literals
 from chatplate.replies.pairs import PairReader
 from chatplate.replies.phrases import any_of

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from chatplate.formats import Format
-from chatplate.formats.alignment import SLOT, markers_in
+from chatplate.format import Format
+from chatplate.probing.alignment import SLOT, markers_in
 from chatplate.replies.phrases import Choice, Phrase, phrase
 from chatplate.replies.syntax import Syntax
 

@@ -1,7 +1,7 @@
 """Reads arguments that are written one by one: in tags, as in Python, or with a template's own quotes."""
 
-from chatplate.formats.alignment import KEY, markers_in
-from chatplate.formats.tools import ToolFormat
+from chatplate.probing.alignment import KEY, markers_in
+from chatplate.probing.calls import ToolFormat
 from chatplate.replies.literals import MAX_DEPTH, Literals, json_object, json_string
 from chatplate.replies.phrases import Choice, any_of, phrase
 from chatplate.replies.scanner import Malformed, Reading, Scanner

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from chatplate.errors import Error
-from chatplate.formats import Format
+from chatplate.format import Format
 from chatplate.replies.deltas import Delta, Deltas, message_from
 from chatplate.replies.grammar import ANSWER, CALL, NEW_TURN, REASONING, TURN_END, Place, grammars_of
 from chatplate.replies.phrases import Choice, Found

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from chatplate.formats.alignment import ID, INDEX, KEY, NAME, SLOT
-from chatplate.formats.markers import atoms
+from chatplate.probing.alignment import ID, INDEX, KEY, NAME, SLOT
+from chatplate.probing.markers import atoms
 
 # Two more slots, for the parts of a turn's header that a model chooses.
 WORD, ANY = "{{word}}", "{{any}}"

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from chatplate.rendering.plain import plain
+from chatplate.conversation.plain import plain
 from chatplate.replies.scanner import Malformed
 
 _MAX_OPTIONS = 64  # references can form a cycle

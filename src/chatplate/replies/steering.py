@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from chatplate.errors import Error
-from chatplate.formats import Format
-from chatplate.formats.alignment import ID, INDEX, NAME, markers_in
+from chatplate.format import Format
+from chatplate.probing.alignment import ID, INDEX, NAME, markers_in
 from chatplate.replies.calls import NAMING_ID
 from chatplate.replies.deltas import digest
 from chatplate.replies.grammar import grammars_of

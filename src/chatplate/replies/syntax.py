@@ -3,12 +3,13 @@
 import json
 from typing import NamedTuple
 
-from chatplate.formats import Format
-from chatplate.formats.alignment import NAME, SLOT, markers_in
-from chatplate.formats.marked import ANSWER, ANSWERING, IDS, NAMES, TOOLS, after_question, calling
-from chatplate.formats.markers import MARKER, shared_start
-from chatplate.formats.reasoning import ReasoningFormat, reply_in
-from chatplate.formats.tools import ToolFormat
+from chatplate.conversation.samples import ANSWER, ANSWERING, IDS, NAMES, TOOLS, calling
+from chatplate.format import Format
+from chatplate.probing.alignment import NAME, SLOT, markers_in
+from chatplate.probing.calls import ToolFormat
+from chatplate.probing.markers import MARKER, shared_start
+from chatplate.probing.prober import after_question
+from chatplate.probing.reasoning import ReasoningFormat, reply_in
 from chatplate.replies.calls import NAMING_ID, CallReader
 from chatplate.replies.phrases import ANY, WORD, any_of
 from chatplate.replies.scanner import Malformed, Scanner, read_whole

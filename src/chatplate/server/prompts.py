@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from chatplate.conversation import Conversation
+from chatplate.conversation.content import function_of, has_parts, is_media, part_type
 from chatplate.fitting import Change
-from chatplate.fitting.content import function_of, has_parts, is_media, part_type
-from chatplate.rendering import Chat
 from chatplate.replies import ReplyParser, call_opening
 from chatplate.server.failures import Failure, unsupported
 from chatplate.server.requests import ChatRequest, Request
 from chatplate.server.served import Served
-from chatplate.template import Variant
 from chatplate.tokens import Piece
+from chatplate.variant import Variant
 
 # Where the vocabulary is unknown, what is spelled like this is taken for a control token too.
 _LIKELY_TOKEN = re.compile(
@@ -28,7 +28,7 @@ class Prompt:
     served: Served
     variant: Variant
     text: str
-    chat: Chat | None = None
+    chat: Conversation | None = None
     pieces: list[Piece] | None = None  # None if every control token in the text is meant as one
     changes: tuple[Change, ...] = ()
     tools: list[dict[str, Any]] | None = None

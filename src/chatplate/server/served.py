@@ -5,7 +5,7 @@ import os
 from pathlib import Path, PurePath
 
 from chatplate.errors import Error, SourceError
-from chatplate.formats import Format
+from chatplate.format import Format
 from chatplate.loading import files_of, load_all, reading_of
 from chatplate.loading.usable import require_working
 from chatplate.replies import calls_problem, needed_markers

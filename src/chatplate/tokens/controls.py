@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from chatplate.formats.markers import MARKER, agreement
 from chatplate.model import Model
+from chatplate.probing.markers import MARKER, agreement
 
 _BARRED = re.compile(r"<[|｜].+[|｜]>")
 _PUNCTUATED = re.compile(r"[^\w\s].*\w|\w.*[^\w\s]")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from chatplate.rendering import Chat, Message
+from chatplate.conversation import Conversation, Message
 
 Style = Callable[[str], str]
 # Given a string, the key that it is under (None for a key itself) and its message's role.
@@ -55,7 +55,7 @@ def _other_wide(match: re.Match[str]) -> str:
     return second if match[0] == first else first
 
 
-def rewritten(chat: Chat, rewrite: Rewrite) -> Chat:
+def rewritten(chat: Conversation, rewrite: Rewrite) -> Conversation:
     return replace(
         chat,
         messages=[_message(message, rewrite) for message in chat.messages],

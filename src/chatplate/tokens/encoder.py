@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from chatplate.formats import Format
+from chatplate.conversation import Conversation
+from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.rendering import Chat
 from chatplate.tokens.tracer import Span, Tracer
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Encoder:
         self._tracer = Tracer(format, model)
         self.controls = self._tracer.controls
 
-    def protect(self, chat: Chat, prompt: str) -> list[Piece] | None:
+    def protect(self, chat: Conversation, prompt: str) -> list[Piece] | None:
         """`chat`'s rendered prompt in pieces, or None if every control token in it is the template's own."""
         forged = self._tracer.forged(chat, prompt)
         return self.pieces(prompt, forged) if forged else None
@@ -43,7 +43,7 @@ class Encoder:
         """`forged` are the places of the control tokens that are only text."""
         return [Piece(part, index % 2 == 1) for index, part in enumerate(self._split(prompt, forged)) if part]
 
-    def segments(self, chat: Chat) -> list[Segment]:
+    def segments(self, chat: Conversation) -> list[Segment]:
         prompt = self._render(chat)
         forged = self._tracer.forged(chat, prompt)
         traced = self._tracer.trace(chat, prompt, lambda text, key, role: key not in ("role", "type"))
@@ -63,7 +63,7 @@ class Encoder:
             start += len(part)
         return segments
 
-    def encode(self, chat: Chat) -> list[int]:
+    def encode(self, chat: Conversation) -> list[int]:
         prompt = self._render(chat)
         return self._tokenizer.encode(self._split(prompt, self._tracer.forged(chat, prompt)))
 
@@ -73,7 +73,7 @@ class Encoder:
             parts[-1:] = [parts[-1], text, ""] if is_control else [parts[-1] + text]
         return self._tokenizer.encode(parts)
 
-    def encode_with_mask(self, chat: Chat) -> tuple[list[int], list[int]]:
+    def encode_with_mask(self, chat: Conversation) -> tuple[list[int], list[int]]:
         prompt = self._render(chat)
         parts = self._split(prompt, self._tracer.forged(chat, prompt))
         return self._tokenizer.encode_with_mask(parts, self._masker.spans(chat, prompt))

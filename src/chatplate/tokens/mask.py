@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from chatplate.conversation import Conversation
 from chatplate.engine import GENERATION_MARKS
 from chatplate.errors import MessageError
-from chatplate.formats import Format
+from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.rendering import Chat
 from chatplate.tokens.screen import TEXT_KEYS
 from chatplate.tokens.tracer import Span, Tracer
 from chatplate.tokens.turns import Frame, learn_frame
@@ -34,7 +34,7 @@ class Masker:
         marks: dict[str, Any] = {GENERATION_MARKS: _MARKS}
         self._tagged = _MARKS[0] in (format.prober.render(_SAMPLE, variables=marks) or "")
 
-    def spans(self, chat: Chat, prompt: str) -> list[Span]:
+    def spans(self, chat: Conversation, prompt: str) -> list[Span]:
         """In order, and apart."""
         if self._tagged and (spans := self._tagged_spans(chat, prompt)) is not None:
             return spans
@@ -45,7 +45,7 @@ class Masker:
         spans = [self._closed(shadow, chat, *turn) for turn in turns]
         return [(start, end) for start, end in spans if start < end]
 
-    def _tagged_spans(self, chat: Chat, prompt: str) -> list[Span] | None:
+    def _tagged_spans(self, chat: Conversation, prompt: str) -> list[Span] | None:
         """The {% generation %} blocks, unless the template goes on to trim or change what they hold."""
         marked = replace(chat, variables={**(chat.variables or {}), GENERATION_MARKS: _MARKS})
         parts = _MARK.split(self._format.prober.renderer.render(marked))
@@ -63,7 +63,7 @@ class Masker:
     def _frame(self) -> Frame:
         return learn_frame(self._format, self._model, self._tracer.controls)
 
-    def _events(self, chat: Chat, prompt: str) -> tuple[str, list[_Event]]:
+    def _events(self, chat: Conversation, prompt: str) -> tuple[str, list[_Event]]:
         """Whose text is where, and the prompt with that text blanked, so that no header is found in it."""
         own = self._tracer.trace(chat, prompt, _is_own)
         other = self._tracer.trace(chat, prompt, _is_other)
@@ -84,7 +84,7 @@ class Masker:
         headers = [_Event(*match.span(), "header") for match in self._frame.header.finditer(shadow)]
         return shadow, sorted(events + headers)
 
-    def _closed(self, shadow: str, chat: Chat, start: int, said: int, limit: int) -> Span:
+    def _closed(self, shadow: str, chat: Conversation, start: int, said: int, limit: int) -> Span:
         """A turn whose text runs from `start` to `said`, with what ends it before `limit`."""
         if end := self._frame.end(shadow, said, limit):
             return start, end
@@ -103,7 +103,7 @@ def _is_other(text: str, key: str, role: str | None) -> bool:
     return role != "assistant" and (key in TEXT_KEYS or key == "description")
 
 
-def _speaks_in_one_go(chat: Chat) -> bool:
+def _speaks_in_one_go(chat: Conversation) -> bool:
     """Whether someone else's text follows each answer, so that a header before that is part of the answer."""
     return all(
         after.get("role") != "assistant" and str(after.get("content") or "").strip()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from chatplate.rendering import Chat
+from chatplate.conversation import Conversation
 from chatplate.tokens.controls import any_of
 
 _EDGE = "\0"
@@ -27,7 +27,7 @@ class Screen:
             rf"{_EDGE}\s*+({head}?[{closers}]|{head}+(?=\s*+{_EDGE}))" if tokens else "(?!)", re.IGNORECASE
         )
 
-    def clears(self, chat: Chat) -> bool:
+    def clears(self, chat: Conversation) -> bool:
         texts: list[str] = []
         labels: set[str] = set()
         for message in chat.messages:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import ne
 
+from chatplate.conversation import Conversation
 from chatplate.errors import Error, MessageError
-from chatplate.formats import Format
-from chatplate.formats.markers import agreement
+from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.rendering import Chat
+from chatplate.probing.markers import agreement
 from chatplate.tokens import disguise
 from chatplate.tokens.controls import ControlTokens, any_of
 from chatplate.tokens.screen import TEXT_KEYS, Screen
@@ -47,20 +47,20 @@ class Tracer:
         self._landmarks = re.compile(f"({any_of(tokens | wording.sought)})")
         self._openers = re.compile(any_of(self._screen.openers))
 
-    def forged(self, chat: Chat, prompt: str) -> set[int]:
+    def forged(self, chat: Conversation, prompt: str) -> set[int]:
         """Where `prompt` spells a control token with any of the caller's text."""
         if self._screen.clears(chat):
             return set()
         return self._disguised_tokens(chat, prompt) | self._copied_tokens(chat, prompt)
 
-    def trace(self, chat: Chat, prompt: str, choice: Choice) -> list[Span] | None:
+    def trace(self, chat: Conversation, prompt: str, choice: Choice) -> list[Span] | None:
         """Where the chosen strings are in the prompt, or None if they cannot be followed."""
         for shadow in self._shadows(chat, choice):
             if self._lines_up(shadow, prompt):
                 return _differences(shadow, prompt)
         return None
 
-    def _disguised_tokens(self, chat: Chat, prompt: str) -> set[int]:
+    def _disguised_tokens(self, chat: Conversation, prompt: str) -> set[int]:
         pattern = self.controls.pattern
         tokens = pattern.findall(prompt)
         for shadow in self._shadows(chat, lambda text, key, role: self._screen.suspects(text)):
@@ -77,7 +77,7 @@ class Tracer:
         matches = self.controls.pattern.finditer(shadow)
         return len(shadow) == len(prompt) and all(prompt.startswith(m[0], m.start()) for m in matches)
 
-    def _shadows(self, chat: Chat, choice: Choice) -> Iterator[str]:
+    def _shadows(self, chat: Conversation, choice: Choice) -> Iterator[str]:
         """Renderings in ever lighter disguise, which the template is ever less likely to notice."""
         for style in (disguise.thoroughly, disguise.gently, self._barely):
             with suppress(Error):
@@ -112,7 +112,7 @@ class Tracer:
             text = text[: end - 1] + disguise.neighbour(text[end - 1]) + text[end:]
         return self._openers.sub(lambda opener: disguise.neighbour(opener[0]), text)
 
-    def _copied_tokens(self, chat: Chat, prompt: str) -> set[int]:
+    def _copied_tokens(self, chat: Conversation, prompt: str) -> set[int]:
         """The forged tokens among those that the template searches for, which no disguise could touch."""
         forged: set[int] = set()
         for sought in self._sought_tokens:
@@ -122,10 +122,10 @@ class Tracer:
                 forged.update(match.start() for match in matches if match[0] in tokens)
         return forged
 
-    def _copies(self, chat: Chat, prompt: str, sought: str) -> list[Span]:
+    def _copies(self, chat: Conversation, prompt: str, sought: str) -> list[Span]:
         """Where the caller's `sought` is in the prompt, or may be."""
 
-        def replaced(stand_in: str) -> Chat:
+        def replaced(stand_in: str) -> Conversation:
             return disguise.rewritten(
                 chat,
                 lambda text, key, role: (
@@ -148,7 +148,7 @@ class Tracer:
             return _gaps(parts, len(sought))
         return [_disputed(shadow, prompt)]
 
-    def _attempt(self, chat: Chat) -> str:
+    def _attempt(self, chat: Conversation) -> str:
         try:
             return self._renderer.render(chat)
         except Error:

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from chatplate.formats import Format
-from chatplate.formats.markers import MARKER, shared_start
-from chatplate.formats.prober import Prober
+from chatplate.conversation import Message
+from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.rendering import Message
+from chatplate.probing.markers import MARKER, shared_start
+from chatplate.probing.prober import Prober
 from chatplate.tokens.controls import ControlTokens, any_of
 
 _TOOLS = [

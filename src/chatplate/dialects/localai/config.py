@@ -8,7 +8,7 @@ from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
-from chatplate.rendering import JinjaScript, Script
+from chatplate.renderer import JinjaScript, Script
 
 _CONFIGURING_KEYS = ("chat", "chat_message", "completion", "edit")
 _HUB_SCHEME = re.compile(r"(?:huggingface|hf)://")

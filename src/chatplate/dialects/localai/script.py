@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import nodes
 
+from chatplate.conversation import Message
 from chatplate.dialects import go
 from chatplate.dialects.go.lowering import load, loop, namespace
 from chatplate.dialects.go.printing import to_json
@@ -16,7 +17,6 @@ from chatplate.dialects.localai.sprig import FUNCTIONS
 from chatplate.dialects.typed import calls_of, member, text_of
 from chatplate.engine import Program
 from chatplate.errors import TemplateError
-from chatplate.rendering import Message
 
 _CALLED = Struct(
     "schema.FunctionCall", {"Name": str, "Arguments": str}, {"Name": "name?", "Arguments": "arguments"}

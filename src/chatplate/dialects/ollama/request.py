@@ -5,6 +5,7 @@ import marshal
 from functools import lru_cache
 from typing import Any
 
+from chatplate.conversation import Message
 from chatplate.dialects.go.printing import show, to_json
 from chatplate.dialects.go.values import (
     KEPT_JSON,
@@ -19,7 +20,6 @@ from chatplate.dialects.go.values import (
 )
 from chatplate.dialects.typed import calls_of, member, text_of
 from chatplate.errors import TemplateError
-from chatplate.rendering import Message
 
 _LARGEST_KEPT = 1 << 17
 _TYPESCRIPT = {name: name for name in ("string", "number", "boolean", "null")}

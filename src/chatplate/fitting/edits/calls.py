@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from chatplate.fitting.content import function_of, is_blank, joined, with_function
+from chatplate.conversation import REASONING_KEYS, Message
+from chatplate.conversation.content import function_of, is_blank, joined, with_function
 from chatplate.fitting.edits.contents import data_as_json, without
-from chatplate.rendering import REASONING_KEYS, Message
 
 Call = dict[str, Any]
 _ID_LENGTH = 9

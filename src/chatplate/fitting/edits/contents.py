@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from chatplate.fitting import content
-from chatplate.rendering import Message, with_reasoning
+from chatplate.conversation import Message, content, with_reasoning
 
 
 def without(message: dict[str, Any], key: str) -> dict[str, Any]:

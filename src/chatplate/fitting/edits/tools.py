@@ -5,18 +5,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from chatplate.fitting.content import function_of, with_function
+from chatplate.conversation import Conversation
+from chatplate.conversation.content import function_of, with_function
 from chatplate.fitting.edits.turns import empty_system_first
-from chatplate.rendering import Chat
 
 Tool = dict[str, Any]
 
 
-def no_empty_lists(chat: Chat) -> Chat:
+def no_empty_lists(chat: Conversation) -> Conversation:
     return replace(chat, tools=chat.tools or None, documents=chat.documents or None)
 
 
-def each_tool(edit: Callable[[Tool], Tool], chat: Chat) -> Chat:
+def each_tool(edit: Callable[[Tool], Tool], chat: Conversation) -> Conversation:
     return replace(chat, tools=list(map(edit, chat.tools))) if chat.tools else chat
 
 
@@ -44,18 +44,18 @@ def _described(field: Any) -> Any:
     return {**field, "description": field.get("description") or ""} if type(field) is dict else field
 
 
-def in_system_message(chat: Chat) -> Chat:
+def in_system_message(chat: Conversation) -> Conversation:
     if not chat.tools:
         return chat
     first, *rest = empty_system_first(chat.messages)
     return chat.with_messages([{**first, "tools": _as_json(chat.tools)}, *rest])
 
 
-def with_system_message(chat: Chat) -> Chat:
+def with_system_message(chat: Conversation) -> Conversation:
     return replace(chat, messages=empty_system_first(chat.messages)) if chat.tools else chat
 
 
-def as_variable(name: str, as_json: bool, chat: Chat) -> Chat:
+def as_variable(name: str, as_json: bool, chat: Conversation) -> Conversation:
     if not chat.tools or name in (chat.variables or ()):
         return chat
     tools = _as_json(chat.tools) if as_json else chat.tools

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from chatplate.fitting.content import joined
+from chatplate.conversation import Message, with_reasoning
+from chatplate.conversation.content import joined
 from chatplate.fitting.edits.contents import data_as_json
-from chatplate.rendering import Message, with_reasoning
 
 _KNOWN_ROLES = ("system", "user", "assistant", "tool")
 _SYNONYMS = {

@@ -1,0 +1,121 @@
+"""Everything that probing finds. Each part is imported and probed when first asked for, and once."""
+
+from dataclasses import asdict, is_dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from chatplate.fitting import Fitter
+
+if TYPE_CHECKING:
+    from chatplate.fitting.capabilities import Capabilities
+    from chatplate.probing.calls import ToolFormat
+    from chatplate.probing.layout import Layout
+    from chatplate.probing.learn import Learned
+    from chatplate.probing.prober import Prober
+    from chatplate.probing.reasoning import ReasoningFormat
+
+_FACTS = (
+    "family",
+    "layout",
+    "layout_problem",
+    "writes_bos",
+    "stop",
+    "variables",
+    "shapes",
+    "tools",
+    "reasoning",
+)
+
+
+class Format:
+    """How a template lays out a conversation, learned from what it renders."""
+
+    def __init__(self, fitter: Fitter) -> None:
+        self._fitter = fitter
+        self._tokens = fitter.renderer.special_tokens
+
+    @cached_property
+    def prober(self) -> "Prober":
+        from chatplate.probing.prober import Prober
+
+        return Prober(self._fitter)
+
+    @cached_property
+    def _learned(self) -> "Learned":
+        from chatplate.probing.learn import learn_layout
+
+        return learn_layout(self.prober)
+
+    @property
+    def layout(self) -> "Layout | None":
+        """How it writes system, user and assistant text. None if it renders no such chat."""
+        return self._learned.layout
+
+    @property
+    def layout_problem(self) -> str | None:
+        """Why there is no layout, or where the layout's prompts are not the template's."""
+        return self._learned.problem
+
+    @cached_property
+    def family(self) -> str | None:
+        """The name of the built-in whose turns it writes."""
+        from chatplate.probing.family import family_of
+
+        return self.layout and family_of(self.layout, self._tokens)
+
+    @cached_property
+    def writes_bos(self) -> bool:
+        """Whether its prompts start with the model's BOS."""
+        from chatplate.probing.layout import BOS
+
+        bos = self._tokens.get("bos_token") or BOS
+        question = [{"role": "user", "content": "Hi"}]
+        prompt = self.prober.render(question, variables={"bos_token": bos}, generation_prompt=True)
+        return (prompt or "").lstrip().startswith(bos)
+
+    @cached_property
+    def stop(self) -> tuple[str, ...]:
+        """The strings that end a reply."""
+        from chatplate.probing.stop import probe_stop
+
+        return probe_stop(self.prober, self.layout, self.tools, self.reasoning)
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Every name that it reads, `messages` and `bos_token` included."""
+        return self._fitter.renderer.program.variables
+
+    @property
+    def shapes(self) -> "Capabilities":
+        """The roles, orders and kinds of content that it takes."""
+        return self._fitter.shapes
+
+    @cached_property
+    def tools(self) -> "ToolFormat | None":
+        from chatplate.probing.calls import probe_tools
+
+        return probe_tools(self.prober)
+
+    @cached_property
+    def reasoning(self) -> "ReasoningFormat | None":
+        from chatplate.probing.reasoning import probe_reasoning
+
+        return probe_reasoning(self.prober)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it, as JSON data."""
+        return {name: _as_json(getattr(self, name)) for name in _FACTS}
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        value = value.to_dict()
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, frozenset | set):
+        return sorted(value)
+    return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Learns a template by running it on sample chats. `Format` holds what is found."""
