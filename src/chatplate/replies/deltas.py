@@ -4,6 +4,7 @@ from hashlib import sha256
 from typing import Any
 
 from chatplate.replies.calls import Call
+from chatplate.replies.events import Arguments, CallStart, Event, Reasoning, Text
 
 Delta = dict[str, Any]
 
@@ -14,7 +15,7 @@ class Deltas:
     def __init__(self, prompt: str) -> None:
         self.is_writing = False  # text came last, rather than structure or nothing
         self._seed = prompt  # of the next id
-        self._ready: list[tuple[str, list[Any]]] = []
+        self._ready: list[Event] = []
         self._begun: set[str] = set()
         self._after_structure = False
         self._from_prompt = 0  # how many of the characters that come next are the prompt's
@@ -37,27 +38,19 @@ class Deltas:
         if self._after_structure and (text := _without_gap(text)) and key in self._begun:
             text = "\n" + text
         if text:
-            self._add(key, text)
+            self._ready.append(Text(text) if key == "content" else Reasoning(text))
             self._begun.add(key)
             self._after_structure, self.is_writing = False, True
 
     def call(self, call: Call) -> None:
         call_id = call.id if call.id and call.id not in self._ids else self._new_id(call)
-        function = {"name": call.name, "arguments": call.arguments}
-        self._add(
-            "tool_calls", {"index": len(self._ids), "id": call_id, "type": "function", "function": function}
-        )
+        index = len(self._ids)
+        self._ready += [CallStart(index, call_id, call.name), Arguments(index, call.arguments)]
         self._ids.add(call_id)
 
-    def take(self) -> list[Delta]:
+    def take(self) -> list[Event]:
         ready, self._ready = self._ready, []
-        return [{key: items if key == "tool_calls" else "".join(items)} for key, items in ready]
-
-    def _add(self, key: str, item: Any) -> None:
-        if self._ready and self._ready[-1][0] == key:
-            self._ready[-1][1].append(item)
-        else:
-            self._ready.append((key, [item]))
+        return ready
 
     def _new_id(self, call: Call) -> str:
         """The same for the same prompt and reply, and different in each turn of a chat."""
@@ -74,6 +67,29 @@ def _without_gap(text: str) -> str:
     solid = text.lstrip()
     _, new_line, indentation = text[: len(text) - len(solid)].rpartition("\n")
     return indentation + solid if new_line and solid else solid
+
+
+def deltas_of(events: list[Event]) -> list[Delta]:
+    """OpenAI's deltas. Events that continue one another share a delta."""
+    deltas: list[Delta] = []
+    for event in events:
+        last = deltas[-1] if deltas else {}
+        if isinstance(event, Text | Reasoning):
+            key = "content" if isinstance(event, Text) else "reasoning_content"
+            if key in last:
+                last[key] += event.text
+            else:
+                deltas.append({key: event.text})
+        elif isinstance(event, CallStart):
+            function = {"name": event.name, "arguments": ""}
+            call = {"index": event.index, "id": event.id, "type": "function", "function": function}
+            deltas.append({"tool_calls": [call]})
+        elif isinstance(event, Arguments):
+            if "tool_calls" in last:
+                last["tool_calls"][0]["function"]["arguments"] += event.text
+            else:
+                deltas.append({"tool_calls": [{"index": event.index, "function": {"arguments": event.text}}]})
+    return deltas
 
 
 def message_from(deltas: list[Delta]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from chatplate.errors import Error
 from chatplate.format import Format
-from chatplate.replies.deltas import Delta, Deltas, message_from
+from chatplate.replies.deltas import Delta, Deltas, deltas_of, message_from
+from chatplate.replies.events import Event, Reasoning, Text
 from chatplate.replies.grammar import ANSWER, CALL, NEW_TURN, REASONING, TURN_END, Place, grammars_of
 from chatplate.replies.phrases import Choice, Found
 from chatplate.replies.scanner import Malformed, Reading, Scanner
@@ -36,7 +37,7 @@ class ReplyParser:
             maybe_reasoning=not prompt and bool(syntax.reasoning and syntax.reasoning.opened)
         )
         if begun := syntax.reply_so_far(prompt):
-            self.feed(begun)
+            self.events(begun)
             self._deltas.skip(sum(map(len, self._scan.log)) + len(self._scan.text) - self._scan.position)
 
     def parse(self, reply: str) -> dict[str, Any]:
@@ -45,16 +46,24 @@ class ReplyParser:
 
     def feed(self, chunk: str) -> list[Delta]:
         """The OpenAI deltas that this chunk makes certain."""
+        return deltas_of(self.events(chunk))
+
+    def finish(self) -> list[Delta]:
+        """The deltas that were held back."""
+        return deltas_of(self.end())
+
+    def events(self, chunk: str) -> list[Event]:
+        """The events that this chunk makes certain."""
         if (place := self._flowing) and not place.doubt.search(chunk):
-            return [{place.key: chunk}] if chunk else []
+            return [Text(chunk) if place.key == "content" else Reasoning(chunk)] if chunk else []
         if self._scan.ended:
             raise Error("this parser has finished its reply: make a new one for each reply")
         self._scan.push(chunk)
         next(self._reading)
         return self._deltas.take()
 
-    def finish(self) -> list[Delta]:
-        """The deltas that were held back."""
+    def end(self) -> list[Event]:
+        """The events that were held back."""
         self._scan.ended = True
         next(self._reading, None)
         return self._deltas.take()
