@@ -1,16 +1,19 @@
 """Times the default `render` beside minijinja, sandboxed Jinja2 and transformers.
 
-python -m benchmarks.render FOLDER [EVERY]    # on each .jinja file in FOLDER, or on every EVERYth
+python -m benchmarks.render FOLDER [--every N] [--parts]
+
+No request is rendered twice, and each renderer gets its own copy, parsed from JSON before the clock starts.
+A template counts in a workload if all four give the same prompt for every request.
 """
 
+import argparse
 import json
-import sys
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from statistics import geometric_mean, median
 
 import minijinja
 from tokenizers import Tokenizer, models
@@ -19,18 +22,25 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import chatplate
 from benchmarks import chats
-from benchmarks.timing import duration, print_table, race
+from benchmarks.chats import Json
+from benchmarks.timing import duration, print_table
+from chatplate.engine import compile_source
 
-TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
-WORKLOADS: dict[str, dict[str, Any]] = {
-    "2 messages": {"messages": chats.chat(2), "tools": None},
-    "22 messages": {"messages": chats.chat(22), "tools": None},
-    "202 messages": {"messages": chats.chat(202), "tools": None},
-    "10 calls, 12 tools": {"messages": chats.tool_chat(10), "tools": chats.tools(12)},
+Renderer = Callable[[Json], str]
+Workload = Callable[[random.Random], Iterator[Json]]
+Times = dict[str, list[float]]  # for each renderer, the mean time of a request in each round
+
+WORKLOADS: dict[str, Workload] = {
+    "Chats of 1 to 64 messages": chats.varied_chats,
+    "An agent's growing history, 12 tools": chats.agent_session,
+    "Rows that each have new tools": chats.data_set_rows,
 }
 PEERS = ("minijinja", "Jinja2", "transformers")
-Runner = Callable[[], object]
+PARTS = ("fit=False", "program")
+WARM_UP, ROUNDS = 2, 5
 
+TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+CONTEXT = {**TOKENS, "documents": None}
 TOKENIZER = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **TOKENS)
 
 
@@ -38,7 +48,7 @@ def _refuse(message: str) -> None:
     raise ValueError(message)
 
 
-def runners(source: str, request: dict[str, Any]) -> dict[str, Runner]:
+def renderers(source: str, parts: bool) -> dict[str, Renderer]:
     """Each with its template compiled. minijinja needs Python's `tojson` to give the same prompt."""
     rust = minijinja.Environment(
         templates={"chat": source},
@@ -48,73 +58,79 @@ def runners(source: str, request: dict[str, Any]) -> dict[str, Runner]:
         filters={"tojson": partial(json.dumps, ensure_ascii=False)},
         globals={"raise_exception": _refuse, "strftime_now": time.strftime},
     )
-    context = {**TOKENS, **request, "documents": None, "add_generation_prompt": True}
-    return {
-        "chatplate": partial(chatplate.Template(source, special_tokens=TOKENS).render, *request.values()),
-        "minijinja": partial(rust.render_template, "chat", **context),
-        "Jinja2": partial(_compile_jinja_template(source).render, context),
-        "transformers": partial(
-            TOKENIZER.apply_chat_template,
-            request["messages"],
-            request["tools"],
-            chat_template=source,
-            add_generation_prompt=True,
-            tokenize=False,
-        ),
+    ours, jinja = chatplate.Template(source, special_tokens=TOKENS), _compile_jinja_template(source)
+    found: dict[str, Renderer] = {
+        "chatplate": lambda body: ours.render(**body),
+        "minijinja": lambda body: rust.render_template("chat", **CONTEXT, **body),
     }
+    if parts:
+        program = compile_source(source, "chat")
+        found["fit=False"] = lambda body: ours.render(**body, fit=False)
+        found["program"] = lambda body: program.run(CONTEXT | body)
+    else:
+        found["Jinja2"] = lambda body: jinja.render(CONTEXT | body)
+        found["transformers"] = lambda body: TOKENIZER.apply_chat_template(
+            body.pop("messages"), **body, chat_template=source, tokenize=False
+        )
+    return found
 
 
-def times(source: str, request: dict[str, Any]) -> dict[str, float]:
-    """For those that give transformers' prompt: none, if this template's chat needs fitting."""
-    try:
-        candidates = runners(source, request)
-    except minijinja.TemplateError:
-        return {}
-    prompts = {name: _prompt(run) for name, run in candidates.items()}
-    if prompts["transformers"] is None or len(set(prompts.values())) > 1:
-        return {}
-    return race(candidates, rounds=5, seconds=0.002)
+def measure(candidates: dict[str, Renderer], workload: Workload, chance: random.Random) -> Times | None:
+    """None if one of them fails or gives another prompt, as when the template needs a request fitted."""
+    times: Times = {name: [] for name in candidates}
+    for _ in range(WARM_UP + ROUNDS):
+        texts = [json.dumps(body) for body in workload(chance)]
+        expected = None
+        for name, render in candidates.items():
+            bodies = [json.loads(text) for text in texts]
+            start = time.process_time()
+            try:
+                prompts = [render(body) for body in bodies]
+            except Exception:
+                return None
+            times[name].append((time.process_time() - start) / len(bodies))
+            if prompts != (expected := expected or prompts):
+                return None
+    return {name: rounds[WARM_UP:] for name, rounds in times.items()}
 
 
-def _prompt(run: Runner) -> object:
-    try:
-        return run()
-    except Exception:
-        return None
+def ratios(results: list[Times], peer: str, ours: str = "chatplate") -> list[float]:
+    """How many times as long the peer takes on each template, in its median round."""
+    return [median(a / b for a, b in zip(each[peer], each[ours], strict=True)) for each in results]
 
 
-def row(title: str, results: dict[str, dict[str, float]]) -> list[object]:
-    def ratios(peer: str) -> list[float]:
-        return [each[peer] / each["chatplate"] for each in results.values()]
-
-    ours = geometric_mean(each["chatplate"] for each in results.values())
-    means = [f"{geometric_mean(ratios(peer)):.1f}x" for peer in PEERS]
-    return [title, len(results), duration(ours), *means, f"{min(ratios('Jinja2')):.1f}x"]
+def row(title: str, results: list[Times], parts: bool) -> list[object]:
+    pairs = [("minijinja", ours) for ours in ("chatplate", *PARTS)] if parts else [(peer,) for peer in PEERS]
+    means = [f"{geometric_mean(ratios(results, *pair)):.2f}x" for pair in pairs]
+    ours = geometric_mean(median(each["chatplate"]) for each in results)
+    return [title, len(results), duration(ours), *means, f"{min(ratios(results, 'minijinja')):.2f}x"]
 
 
-def compile_ratio(sources: list[str]) -> float:
-    environment = _compile_jinja_template("").environment
-    best = race(
-        {
-            "chatplate": lambda: [chatplate.Template(source) for source in sources],
-            "Jinja2": lambda: [environment.from_string(source) for source in sources],
-        },
-        rounds=1,
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="of .jinja files")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth file")
+    parser.add_argument(
+        "--parts",
+        action="store_true",
+        help="time `fit=False` and the bare program too, beside minijinja only",
     )
-    return best["chatplate"] / best["Jinja2"]
-
-
-def main(folder: str, every: str = "1") -> None:
-    sources = {
-        path.name: path.read_text("utf-8") for path in sorted(Path(folder).glob("*.jinja"))[:: int(every)]
-    }
-    rows = []
-    for title, request in WORKLOADS.items():
-        results = {name: timed for name, source in sources.items() if (timed := times(source, request))}
-        rows += [row(title, results)] if results else []
-    print_table(["Chat", "Templates", "chatplate", *PEERS, "Jinja2, at worst"], rows)
-    print(f"\nCompiling takes {compile_ratio(list(sources.values())):.2f}x Jinja2's time.")
+    options = parser.parse_args()
+    results: dict[str, list[Times]] = {title: [] for title in WORKLOADS}
+    for path in sorted(options.folder.glob("*.jinja"))[:: options.every]:
+        try:
+            candidates = renderers(path.read_text("utf-8"), options.parts)
+        except minijinja.TemplateError:
+            continue
+        for title, workload in WORKLOADS.items():
+            if times := measure(candidates, workload, random.Random(f"{path.name} {title}")):
+                results[title].append(times)
+    columns = ("default", *PARTS) if options.parts else PEERS
+    print_table(
+        ["Requests", "Templates", "chatplate", *columns, "minijinja, at worst"],
+        [row(title, found, options.parts) for title, found in results.items() if found],
+    )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
