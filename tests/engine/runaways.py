@@ -5,7 +5,6 @@ import resource
 import time
 
 import chatplate
-from chatplate.engine import compile_source, compile_tree
 
 MANY = "{% for i in range(100000) %}"
 FOREVER = MANY * 2 + "@" + "{% endfor %}" * 2
@@ -74,20 +73,10 @@ RUNAWAYS = [
 ]
 
 
-def render(source):
-    chatplate.Template(source).render([{"role": "user", "content": "Hi"}], fit=False)
-
-
-def render_warm(source, messages=({"role": "user", "content": "Hi"},)):
-    """With the program for plain chats, as if it had run away only after many harmless ones."""
-    context = {"messages": list(messages), "add_generation_prompt": True}
-    compile_tree(compile_source(source, "t").tree, source, "t", {}, fixed=context).run(context)
-
-
-def ending(run, source):
+def ending(source):
     start = time.process_time()
     try:
-        run(source)
+        chatplate.Template(source).render([{"role": "user", "content": "Hi"}], fit=False)
         cause = "rendered"
     except chatplate.LimitError as error:
         cause = "out of memory" if "memory" in error.cause else "refused"
@@ -98,4 +87,4 @@ def ending(run, source):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-    print(json.dumps([ending(run, source) for run in (render, render_warm) for source in RUNAWAYS]))
+    print(json.dumps([ending(source) for source in RUNAWAYS]))

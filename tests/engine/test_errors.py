@@ -71,10 +71,3 @@ def test_template_text_never_becomes_code(text):
         render(f"a{{% raw %}}{text}.{{% endraw %}}{{{{ messages[0].content ~ {text!r} }}}}")
         == f"a{text}.Hi{text}"
     )
-
-
-def test_remembered_json_tells_equal_values_of_other_types_apart():
-    template = chatplate.Template("{{ messages[0].v | tojson }}")
-    values = [1, True, 1.0, {"a": 1, "b": 2}, {"b": 2, "a": 1}] * 2
-    written = [template.render([{"role": "user", "v": value}], fit=False) for value in values]
-    assert written == ["1", "true", "1.0", '{"a": 1, "b": 2}', '{"b": 2, "a": 1}'] * 2

@@ -14,7 +14,7 @@ from tests.support.reference import SPECIAL_TOKENS, outcome
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 def test_every_runaway_is_refused_under_a_cap_on_memory():
     done = subprocess.run([sys.executable, runaways.__file__], capture_output=True, timeout=300, check=True)
-    endings = zip(runaways.RUNAWAYS * 2, json.loads(done.stdout), strict=True)
+    endings = zip(runaways.RUNAWAYS, json.loads(done.stdout), strict=True)
     assert [(source[-80:], cause) for source, (cause, _) in endings if cause != "refused"] == []
 
 
@@ -33,10 +33,10 @@ def test_every_runaway_is_refused_under_a_cap_on_memory():
     ],
     ids=["copies", "trimmed copies", "inner loop", "macro", "literals", "every pair"],
 )
-def test_a_loop_over_plain_messages_writes_only_so_much_unmetered(body, messages):
+def test_all_that_a_loop_over_messages_writes_is_metered(body, messages):
     source = "{% for m in messages %}" + body + "{% endfor %}"
     with pytest.raises(chatplate.LimitError, match="builds more text"):
-        runaways.render_warm(source, messages)
+        chatplate.Template(source).render(messages, fit=False)
 
 
 def test_budgets_grow_with_the_input():
@@ -46,7 +46,7 @@ def test_budgets_grow_with_the_input():
 
 
 @pytest.mark.parametrize("lookup", [".role", ".get('role')"])
-def test_warming_up_compiles_nested_lookups_once(lookup):
+def test_nested_lookups_are_compiled_once(lookup):
     expression = "m.role"
     for _ in range(30):
         expression = f"(m if true else {expression}){lookup}"

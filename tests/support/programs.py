@@ -6,7 +6,7 @@ import re
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from chatplate import Error
-from chatplate.engine import compile_source, compile_tree
+from chatplate.engine import compile_source
 from tests.support.reference import outcome
 
 CONTEXT = {
@@ -171,19 +171,9 @@ class Writer:
 ADDRESS = re.compile(r"0x[0-9a-f]{8}", re.IGNORECASE)
 
 
-def _for_plain_chats(source, context):
-    return compile_tree(compile_source(source, "generated").tree, source, "generated", {}, context).run(
-        context
-    )
-
-
 def difference(source):
     context = copy.deepcopy(CONTEXT)
     theirs = outcome(Exception, lambda: _compile_jinja_template(source).render(copy.deepcopy(CONTEXT)))
     ours = outcome(Error, lambda: compile_source(source, "generated").run(context))
     assert context == CONTEXT
-    if ours is not None and not ADDRESS.search(ours):
-        assert _for_plain_chats(source, context) == ours
-    elif ours is None:
-        assert outcome(Error, _for_plain_chats, source, context) is None
     return None if ours == theirs or ADDRESS.search(theirs or "") else (ours, theirs)

@@ -31,21 +31,14 @@ def compile_source(source: str, name: str) -> Program:
 
 
 def compile_tree(
-    tree: nodes.Template,
-    source: str,
-    name: str,
-    filters: Mapping[str, Callable[..., Any]],
-    fixed: Mapping[str, Any] | None = None,
+    tree: nodes.Template, source: str, name: str, filters: Mapping[str, Callable[..., Any]]
 ) -> Program:
     """For a dialect that is read into a Jinja tree. `source` is what the tree's line numbers count in.
 
     `filters` are trusted: each accounts for its own work, with `limits.spend` and `limits.allocate`.
-
-    With `fixed`, the program is quicker, and takes only a context of those values, a boolean
-    `add_generation_prompt`, and `messages` that each hold a `role` and a `content`, both text, and no more.
     """
     with _compiling(source, name):
-        compiled = compile_template(tree, filters, fixed)
+        compiled = compile_template(tree, filters)
     render = compiled.render
 
     def run(context: dict[str, Any]) -> str:

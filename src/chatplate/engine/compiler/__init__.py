@@ -35,10 +35,8 @@ class Compiled(NamedTuple):
         return None
 
 
-def compile_template(
-    tree: nodes.Template, filters: Mapping[str, Callable[..., Any]], fixed: Mapping[str, Any] | None
-) -> Compiled:
-    unit = Unit(Survey(tree), filters, _WRITERS, fixed)
+def compile_template(tree: nodes.Template, filters: Mapping[str, Callable[..., Any]]) -> Compiled:
+    unit = Unit(Survey(tree), filters, _WRITERS)
     try:
         body = statements.scope(unit, tree)
     except TemplateError as error:

@@ -25,9 +25,6 @@ def _output(unit: Unit, children: Sequence[nodes.Node]) -> Lines:
         return []
     lines = [unit.start_line(children[0])]
     terms = [term for child in children for term in _terms(unit, child)]
-    operands = [operand for term in terms for operand in term.operands]
-    if unit.unmetered.admits(unit.turn, operands):
-        return lines + [write(unit, value) for value in text.with_literals_joined(unit, operands)]
     for value in text.texts(unit, terms):
         if value.is_constant and unit.repeats:
             size = len(value.constant)

@@ -5,9 +5,9 @@ from typing import Any
 
 from jinja2 import nodes
 
-from chatplate.engine.compiler import expressions, folding, lookups
+from chatplate.engine.compiler import expressions, lookups
 from chatplate.engine.compiler.unit import Unit, charge, joined
-from chatplate.engine.compiler.values import PlainChat, PlainMessage, Value
+from chatplate.engine.compiler.values import Value
 from chatplate.engine.runtime import shortcuts
 from chatplate.engine.runtime.json_text import JSON_OPTIONS, json_writer
 from chatplate.engine.runtime.sandbox import SANDBOX
@@ -109,9 +109,7 @@ def consumed(unit: Unit, node: nodes.Node) -> Value:
     first, name = unit.bind(items)
     unit.steps += 8
     paid = f"type({first}) is not list or {charge(f'8 * len({name})', 'spend')}"
-    return Value(
-        f"(({paid}) and {unit.refer(select)}({name}))", PlainChat if items.kind is PlainChat else None
-    )
+    return Value(f"(({paid}) and {unit.refer(select)}({name}))")
 
 
 def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
@@ -137,9 +135,7 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
         )
     if node.name == "list":
         test = f"type({first}) is list and {charge(f'len({name})', 'allocate')}"
-        return Value(
-            f"({name}.copy() if {test} else listed({name}))", PlainChat if value.kind is PlainChat else list
-        )
+        return Value(f"({name}.copy() if {test} else listed({name}))", list)
     if node.name == "safe":
         otherwise = f"apply_filter({unit.constant(node.name).code}, False, {name})"
         test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
@@ -153,11 +149,9 @@ def _quick_filter(unit: Unit, node: nodes.Filter, value: Value) -> Value | None:
 
 def _text_method(unit: Unit, first: str, name: str, method: str, otherwise: str, value: Value) -> Value:
     """A method whose result is about as long as the text, at most."""
-    if value.is_name and unit.unmetered.admits(unit.turn, [value]):
-        return Value(f"{name}.{method}", str, is_paid=True)
     if value.kind is str:
         paid = charge(f"len({name})", "allocate", f"len({first})")
-        return Value(f"({paid} and {name}.{method})", str, is_paid=True)
+        return Value(f"({paid} and {name}.{method})", str)
     test = f"type({first}) is str and {charge(f'len({name})', 'allocate')}"
     return Value(f"({name}.{method} if {test} else {otherwise})")
 
@@ -168,8 +162,6 @@ def _default(unit: Unit, value: Value, options: list[Value]) -> Value:
         return Value(f"default({value.code}, {fallback.code}, {if_false.code})")
     if if_false.constant:
         return Value(f"({value.code} or {fallback.code})")
-    if (is_defined := folding.outcome(unit, "defined", value)) is not None:
-        return value if is_defined else Value(fallback.code, fallback.kind)
     first, name = unit.bind(value)
     return Value(f"({fallback.code} if type({first}) is Undefined else {name})")
 
@@ -193,8 +185,6 @@ def _test(unit: Unit, node: nodes.Test) -> Value:
     value = unit.value(node.node)
     unit.steps += 2
     if is_positional(node) and not node.args and node.name in _TESTS:
-        if (passes := folding.outcome(unit, node.name, value)) is not None:
-            return unit.constant(passes)
         form = _TESTS[node.name]
         return Value(form.format(*(unit.bind(value) if "{1}" in form else [value.code])), bool)
     if is_positional(node) and len(node.args) == 1 and node.name in _EQUALITIES:
@@ -223,9 +213,6 @@ def _method(unit: Unit, target: nodes.Getattr, given: list[nodes.Expr]) -> Value
     method = unit.constant(target.attr).code
     owner = unit.value(target.node)
     is_get = target.attr == "get" and _is_plain_get(given)
-    if is_get and owner.kind is PlainMessage and owner.is_name:
-        absent = unit.constant(given[1].as_const() if given[1:] else None)
-        return lookups.plain_field(unit, target.node, owner, given[0].as_const(), absent)
     if is_get or (target.attr in _DICT_VIEWS and not given):
         is_dict, name = lookups.dict_test(unit, target.node, owner)
         known = _own_word(target.attr, (*_DICT_VIEWS, "get"))

@@ -7,9 +7,9 @@ from jinja2 import nodes
 from jinja2.compiler import operators
 from markupsafe import Markup
 
-from chatplate.engine.compiler import folding, lookups, text
+from chatplate.engine.compiler import lookups, text
 from chatplate.engine.compiler.unit import Unit, charge, joined
-from chatplate.engine.compiler.values import PlainMessage, Value
+from chatplate.engine.compiler.values import Value
 from chatplate.engine.limits import CHARACTERS_PER_STEP, search_factor
 from chatplate.engine.runtime.operators import RELATIONS
 from chatplate.errors import TemplateSyntaxError
@@ -18,24 +18,10 @@ _QUICK_TO_COMPARE = (int, float, bool, type(None))
 
 
 def truth(unit: Unit, node: nodes.Node) -> str:
-    """Code for an expression of which only the truth matters: `True` or `False`, if that is known."""
-    if not isinstance(node, nodes.And | nodes.Or):
-        value = lookups.value_or_none(unit, node)
-        known = folding.truth(unit, value)
-        return value.code if known is None else str(known)
-    neutral = str(isinstance(node, nodes.And))
-    codes = []
-    for operand in _operands(node):
-        if (code := truth(unit, operand)) != neutral:
-            codes.append(code)
-            if code in folding.CERTAIN:
-                break
-    return neutral if not codes else codes[0] if len(codes) == 1 else _chain(node, codes)
-
-
-def _negation(unit: Unit, node: nodes.Not) -> Value:
-    code = truth(unit, node.node)
-    return unit.constant(code == "False") if code in folding.CERTAIN else Value(f"(not {code})", bool)
+    """Code for an expression of which only the truth matters."""
+    if isinstance(node, nodes.And | nodes.Or):
+        return _chain(node, [truth(unit, operand) for operand in _operands(node)])
+    return lookups.value_or_none(unit, node).code
 
 
 def _operands(node: nodes.And | nodes.Or) -> list[nodes.Expr]:
@@ -62,8 +48,6 @@ def _conditional(unit: Unit, node: nodes.CondExpr) -> Value:
         yes, test = unit.value(node.expr1), truth(unit, node.test)
         hint = f"the inline if-expression on line {node.lineno} evaluated to false and has no else section"
         no = Value(unit.undefined(hint=hint)) if node.expr2 is None else unit.value(node.expr2)
-    if test in folding.CERTAIN:
-        return yes if test == "True" else no
     return Value(f"({yes.code} if {test} else {no.code})", yes.kind if yes.kind == no.kind else None)
 
 
@@ -121,8 +105,6 @@ def _comparison(unit: Unit, node: nodes.Compare) -> Value:
     first, *others = node.ops
     if not others and first.op in ("in", "notin"):
         found = membership(unit, unit.value(node.expr), first.expr)
-        if found in folding.CERTAIN:
-            return unit.constant((found == "True") is (first.op == "in"))
         return Value(found if first.op == "in" else f"(not {found})", bool)
     left = _compared(unit, node)
     links = []
@@ -157,8 +139,6 @@ def relation(unit: Unit, left: Value, symbol: str, right: Value) -> str:
 def membership(unit: Unit, needle: Value, node: nodes.Expr) -> str:
     haystack = unit.value(node)
     if needle.is_constant and needle.kind is str:
-        if haystack.kind is PlainMessage and haystack.is_name:
-            return str(needle.constant in PlainMessage.KEYS)
         unit.steps += 4 + len(needle.constant) // CHARACTERS_PER_STEP
         is_dict, name = lookups.dict_test(unit, node, haystack)
         scanned = charge(f"len({name}) * {search_factor(len(needle.constant))}", "scan")
@@ -195,7 +175,7 @@ WRITERS: dict[type, Callable[[Unit, Any], Value]] = {
     nodes.Mul: _arithmetic("multiply({}, {})"),
     nodes.Name: _name,
     nodes.Neg: _sign,
-    nodes.Not: _negation,
+    nodes.Not: lambda unit, node: Value(f"(not {truth(unit, node.node)})", bool),
     nodes.Or: _logic,
     nodes.Pos: _sign,
     nodes.Pow: _arithmetic("power({}, {})"),

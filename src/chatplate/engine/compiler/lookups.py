@@ -1,9 +1,9 @@
 """Code for `a.b`, `a[b]` and `a[b:c]`."""
 
-from jinja2 import Undefined, nodes
+from jinja2 import nodes
 
 from chatplate.engine.compiler.unit import Unit, charge
-from chatplate.engine.compiler.values import Counter, PlainChat, PlainItem, PlainMessage, Value
+from chatplate.engine.compiler.values import Counter, Value
 from chatplate.engine.runtime.namespace import is_field_name
 
 COUNTED_ATTRIBUTES = frozenset({"index0", "index", "first"})
@@ -35,18 +35,15 @@ def item(unit: Unit, node: nodes.Getitem, or_none: bool = False) -> Value:
     if isinstance(node.arg, nodes.Const) and type(node.arg.value) is str and not hasattr({}, node.arg.value):
         return _field(unit, node.node, node.arg.value, "get_item", or_none)
     owner, key = unit.value(node.node), unit.value(node.arg)
-    kind = PlainItem if owner.kind is PlainChat and key.kind is int else None
     if key.kind is int and key.constant in (0, -1):
         first, name = unit.bind(owner)
-        test = first if owner.kind is PlainChat else f"type({first}) is list and {name}"
-        return Value(f"({name}[{key.code}] if {test} else get_item({name}, {key.code}))", kind)
+        test = f"type({first}) is list and {name}"
+        return Value(f"({name}[{key.code}] if {test} else get_item({name}, {key.code}))")
     unit.steps += 6
-    is_likely_index = owner.kind is PlainChat and key.kind is None and key.is_name
-    if owner.is_name and (key.kind is int or is_likely_index):
+    if owner.is_name and key.kind is int:
         (first, index), name = unit.bind(key), owner.code
-        test = f"type({index}) is int and " if is_likely_index else ""
-        test += f"{first} >= 0 and type({name}) is list and {index} < len({name})"
-        return Value(f"({name}[{index}] if {test} else get_item({name}, {index}))", kind)
+        test = f"{first} >= 0 and type({name}) is list and {index} < len({name})"
+        return Value(f"({name}[{index}] if {test} else get_item({name}, {index}))")
     return Value(f"get_item({owner.code}, {key.code})")
 
 
@@ -73,25 +70,10 @@ def _is_namespace(unit: Unit, node: nodes.Node) -> bool:
     )
 
 
-def plain_field(unit: Unit, node: nodes.Node, owner: Value, key: str, absent: Value) -> Value:
-    """A key of a plain message that has a name."""
-    if key not in PlainMessage.KEYS:
-        return absent
-    variable = unit.variable(node)
-    if variable and variable.row and variable.kind is PlainMessage:
-        return Value(variable.row.keys.setdefault(key, unit.named((variable, key))), str)
-    return Value(f"{owner.code}[{unit.constant(key).code}]", str)
-
-
 def _field(unit: Unit, node: nodes.Node, key: str, otherwise: str, or_none: bool) -> Value:
     unit.steps += 2 + len(key) // 32
     literal = unit.constant(key).code
     owner = unit.value(node)
-    if owner.kind is PlainMessage and owner.is_name:
-        return plain_field(unit, node, owner, key, Value(unit.undefined(key, obj={}), Undefined))
-    if owner.kind is PlainItem and key in PlainMessage.KEYS:  # past the end, the lookup raises
-        first, name = unit.bind(owner)
-        return Value(f"({name}[{literal}] if type({first}) is dict else {otherwise}({name}, {literal}))", str)
     if _is_namespace(unit, node) and is_field_name(key):
         if isinstance(owner.kind, frozenset) and key in owner.kind:
             return Value(f"{owner.code}.fields[{literal}]")
@@ -124,8 +106,7 @@ def _slice(unit: Unit, node: nodes.Node, bounds: nodes.Slice) -> Value:
     first, name = unit.bind(owner)
     test = f"type({first}) is list and {charge(f'len({name})', 'allocate')}"
     fixed = unit.refer(slice(start.constant, stop.constant, step.constant))
-    kind = PlainChat if owner.kind is PlainChat else None
-    return Value(f"({name}[{fixed}] if {test} else cut({name}, {arguments}))", kind)
+    return Value(f"({name}[{fixed}] if {test} else cut({name}, {arguments}))")
 
 
 def _loop_attribute(unit: Unit, counter: Counter, name: str) -> Value:

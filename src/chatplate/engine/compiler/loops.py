@@ -6,7 +6,7 @@ from chatplate.engine.compiler import blocks, calls, lookups
 from chatplate.engine.compiler.expressions import truth
 from chatplate.engine.compiler.lookups import COUNTED_ATTRIBUTES, LOOKAHEAD_ATTRIBUTES
 from chatplate.engine.compiler.unit import Lines, Unit, indented
-from chatplate.engine.compiler.values import Counter, PlainChat, PlainMessage, Row, Value, Variable
+from chatplate.engine.compiler.values import Counter, Row, Value, Variable
 from chatplate.errors import TemplateSyntaxError
 
 _TURN_STEPS = 2
@@ -47,10 +47,10 @@ def _test(unit: Unit, node: nodes.For, targets: dict[str, Variable]) -> Lines:
         return [unit.start_line(node.test), f"if not {truth(unit, node.test)}: continue"]
 
 
-def _body(unit: Unit, node: nodes.For, parameters: dict[str, Variable], turn: Row | None = None) -> Lines:
+def _body(unit: Unit, node: nodes.For, parameters: dict[str, Variable]) -> Lines:
     with (
         unit.inner_scope(node, "body", parameters) as entry,
-        unit.setting(in_loop=True, repeats=True, turn=turn),
+        unit.setting(in_loop=True, repeats=True),
     ):
         lines = blocks.body(unit, node.body)
     return [*entry, *lines, *([f"{_is_empty(unit, node)} = False"] if node.else_ else [])]
@@ -76,13 +76,9 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     rows = [name for name in targets if name not in unit.survey.scopes[id(node), "body"].stored]
     for name in rows:
         targets[name].row = Row(is_dict=unit.fresh())
-    turn = None
-    if items.kind is PlainChat and isinstance(node.target, nodes.Name):
-        targets[node.target.name].kind = PlainMessage
-        turn = None if unit.repeats else targets[node.target.name].row
-    with unit.setting(steps=_TURN_STEPS, turn=None):
+    with unit.setting(steps=_TURN_STEPS):
         test = _test(unit, node, targets)
-        body = _body(unit, node, {**targets, "loop": Variable(counter.index, counter=counter)}, turn)
+        body = _body(unit, node, {**targets, "loop": Variable(counter.index, counter=counter)})
         steps = unit.steps
 
     # A loop that runs to its end pays at once. One that can break pays as it goes.
@@ -91,8 +87,7 @@ def _counted(unit: Unit, node: nodes.For, items: Value) -> Lines:
     lines = [f"{name} = {items.code}"]
     if not use.breaks:
         unpaid = f"(allowance := allowance - {steps} * len({name})) < 0"
-        if items.kind is not PlainChat:
-            unpaid = f"type({name}) {'is not list' if meter == 'listed' else 'not in COUNTABLE'} or {unpaid}"
+        unpaid = f"type({name}) {'is not list' if meter == 'listed' else 'not in COUNTABLE'} or {unpaid}"
         lines.append(f"if {unpaid}: {name} = {meter}({name}, {steps})")
     elif meter == "listed":
         lines.append(f"if type({name}) is not list: {name} = listed({name})")
@@ -109,15 +104,7 @@ def _row(unit: Unit, variable: Variable) -> Lines:
     row = variable.row
     if row is None or not (row.used or row.keys):
         return []
-    sure = PlainMessage.KEYS if variable.kind is PlainMessage else ()
-    found = [
-        f"{code} = {variable.code}[{unit.constant(key).code}]"
-        if key in sure
-        else f"{code} = {lookups.dict_lookup(unit, variable.code, key)}"
-        for key, code in row.keys.items()
-    ]
-    if sure:
-        return [*found, f"{row.is_dict} = True"] if row.used else found
+    found = [f"{code} = {lookups.dict_lookup(unit, variable.code, key)}" for key, code in row.keys.items()]
     test = f"{row.is_dict} := type({variable.code}) is dict"
     return [f"if {test}: {'; '.join(found)}" if found else f"({test})"]
 
@@ -125,7 +112,7 @@ def _row(unit: Unit, variable: Variable) -> Lines:
 def _with_object(unit: Unit, node: nodes.For, items: str, recursion: str) -> Lines:
     start = f"#{unit.line}"
     lines = []
-    with unit.setting(steps=_TURN_STEPS + 24, turn=None):
+    with unit.setting(steps=_TURN_STEPS + 24):
         if node.test:
             targets, passing = _targets(unit, node), unit.fresh()
             pattern = _pattern(node.target, targets)
@@ -145,7 +132,7 @@ def _with_object(unit: Unit, node: nodes.For, items: str, recursion: str) -> Lin
 def _recursive(unit: Unit, node: nodes.For) -> Lines:
     name, items = unit.fresh(), unit.value(node.iter)
     start = f"#{unit.line}"
-    with unit.setting(output=unit.fresh(), in_loop=False, repeats=True, turn=None, steps=8):
+    with unit.setting(output=unit.fresh(), in_loop=False, repeats=True, steps=8):
         lines = _with_else(unit, node, _with_object(unit, node, "items", ", again, depth"))
         lines = [blocks.spending(unit.steps), f"{unit.output} = []", *lines]
         result = blocks.written(unit).code

@@ -59,7 +59,7 @@ def _function(unit: Unit, node: nodes.Macro | nodes.CallBlock, name: str, plain:
     unit.steps += 4
     # The variables around it may have other values by the time that it is called.
     facts = Facts(unit.facts.assigned)
-    with unit.setting(facts=facts, steps=_CALL_STEPS, in_loop=False, repeats=True, turn=None):
+    with unit.setting(facts=facts, steps=_CALL_STEPS, in_loop=False, repeats=True):
         with unit.inner_scope(node, "body", parameters) as entry:
             for key, default in zip(
                 declared[len(declared) - len(node.defaults) :], node.defaults, strict=True

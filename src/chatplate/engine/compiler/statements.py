@@ -16,23 +16,17 @@ from chatplate.errors import SandboxError, TemplateError, TemplateSyntaxError
 
 def _if(unit: Unit, node: nodes.If) -> Lines:
     lines: Lines = []
-    before, outcomes, otherwise = unit.facts, [], node.else_
+    before, outcomes = unit.facts, []
     with unit.setting(in_branch=True):
         for branch in (node, *node.elif_):
             unit.facts = before.copy()
             start, test = unit.start_line(branch), truth(unit, branch.test)
-            if test == "True":
-                otherwise = branch.body
-                break
-            if test == "False":
-                continue
             lines += start, f"{'elif' if lines else 'if'} {test}:"
             lines += indented(blocks.body(unit, branch.body))
             outcomes.append(unit.facts)
         unit.facts = before
-        if otherwise:
-            rest = blocks.body(unit, otherwise)
-            lines += ["else:", *indented(rest)] if lines else rest
+        if node.else_:
+            lines += ["else:", *indented(blocks.body(unit, node.else_))]
     unit.facts = Facts.common([*outcomes, unit.facts])
     return lines
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from jinja2 import Undefined, nodes
+from jinja2 import nodes
 
 from chatplate.engine.compiler.unit import Unit, joined
 from chatplate.engine.compiler.values import Value
@@ -40,8 +40,6 @@ def terms(unit: Unit, node: nodes.Expr) -> Iterator[Term]:
         yield from terms(unit, nodes.CondExpr(node.test, node.expr1, nodes.Const(""), lineno=node.lineno))
     else:
         operands = [marked(unit, operand) for operand in addends(node)]
-        if len(operands) == 1 and operands[0].kind is Undefined and operands[0].is_name:
-            operands = [unit.constant("")]
         is_text = len(operands) <= MOST_OPERANDS and any(operand.kind is str for operand in operands)
         yield Term(operands if is_text else [total(unit, operands)], node.lineno)
 
@@ -153,7 +151,7 @@ def _slow_sum(unit: Unit, names: Sequence[str], line: int | None) -> str:
     return names[0] if len(names) == 1 else unit.at_line(line, f"add({', '.join(names)})")
 
 
-def with_literals_joined(unit: Unit, operands: Sequence[Value]) -> Iterator[Value]:
+def _with_literals_joined(unit: Unit, operands: Sequence[Value]) -> Iterator[Value]:
     for literal, run in groupby(operands, _is_literal):
         if not literal:
             yield from run
@@ -166,6 +164,6 @@ def _f_string(unit: Unit, operands: Sequence[Value], names: Sequence[str]) -> st
     named = [operand._replace(code=name) for operand, name in zip(operands, names, strict=True)]
     parts = [
         value.code if _is_literal(value) else f"{{{value.code}}}"
-        for value in with_literals_joined(unit, named)
+        for value in _with_literals_joined(unit, named)
     ]
     return f'f"{"".join(parts)}"'

@@ -13,15 +13,13 @@ from jinja2 import Undefined, nodes
 
 from chatplate.engine.compiler.scopes import Facts, Scope
 from chatplate.engine.compiler.survey import Names, Survey
-from chatplate.engine.compiler.unmetered import Unmetered
-from chatplate.engine.compiler.values import Kind, PlainChat, Row, Value, Variable
+from chatplate.engine.compiler.values import Kind, Value, Variable
 from chatplate.engine.limits import check_bits
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateSyntaxError
 
 Lines = list[str]
 
-_VARYING: dict[str, Kind] = {"messages": PlainChat, "add_generation_prompt": bool}
 _SMALL = 2**31
 _KINDS = frozenset({str, float, bool, list, tuple, dict, type(None)})
 
@@ -32,10 +30,7 @@ class Unit:
         survey: Survey,
         filters: Mapping[str, Callable[..., Any]],
         writers: Mapping[type, Callable[["Unit", Any], Any]],
-        fixed: Mapping[str, Any] | None,
     ) -> None:
-        self.fixed = fixed  # set when compiling for plain chats: the rest of their context
-        self._varying = {} if fixed is None else _VARYING
         self.survey = survey
         self.filters = filters
         self._writers = writers
@@ -52,8 +47,6 @@ class Unit:
         self.output = "output"
         self.in_loop = False
         self.repeats = False  # whether this code can run more than once in a render
-        self.turn: Row | None = None  # set where it runs at most once for each plain message
-        self.unmetered = Unmetered(self.constants)
         self.in_branch = False  # where Jinja lets an unknown filter pass until it is used
         self.escaping = False
 
@@ -125,28 +118,10 @@ class Unit:
         if variable is not None:
             variable.read_early |= variable not in self.facts.assigned
             return Value(variable.code, self.facts.kinds.get(variable))
-        if known := self._known(name):
-            return known
         if name in GLOBALS and name != GENERATION_MARKS:  # seldom reached, so not worth reading ahead
             self.globals_read.add(name)
             return Value(f"context.get({self.constant(name).code}, {self.refer(GLOBALS[name])})")
-        return Value(self.context.setdefault(name, self.named(("context", name))), self._varying.get(name))
-
-    def _known(self, name: str) -> Value | None:
-        """A fixed value. It is no constant, as those can be copied many times over into the code's text."""
-        if self.fixed is None or name in _VARYING:
-            return None
-        if name not in self.fixed and name not in GLOBALS:
-            return Value(self.undefined(name), Undefined)
-        value = self.fixed.get(name, GLOBALS.get(name))
-        return Value(self.refer(value), type(value) if type(value) in _KINDS else None)
-
-    def _kind(self, name: str, scope: Scope) -> Kind:
-        """What reading the name would give, without counting as a read."""
-        if variable := scope.find(name):
-            return self.facts.kinds.get(variable)
-        known = self._known(name)
-        return known.kind if known else self._varying.get(name)
+        return Value(self.context.setdefault(name, self.named(("context", name))))
 
     def variable(self, node: nodes.Node) -> Variable | None:
         return self.scope.find(node.name) if isinstance(node, nodes.Name) else None
@@ -174,14 +149,7 @@ class Unit:
         entry: Lines = []
         with self.setting(scope=scope, facts=self.facts.copy(), in_branch=False):
             for variable in scope.parameters.values():
-                self.facts.assign(variable, variable.kind)
-            for name, variable in scope.locals.items():
-                if (
-                    self.fixed is not None
-                    and not scope.starts_undefined(name)
-                    and (kind := self._kind(name, outer))
-                ):
-                    self.facts.kinds[variable] = kind
+                self.facts.assign(variable)
             yield entry
         for name, variable in scope.locals.items():
             if variable.read_early:

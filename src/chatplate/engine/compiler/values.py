@@ -10,25 +10,10 @@ from jinja2.utils import missing
 Kind = type | frozenset[str] | None
 
 
-class PlainMessage:
-    """The kind of a dict that holds a `role` and a `content`, both text, and nothing else."""
-
-    KEYS = ("role", "content")
-
-
-class PlainChat:
-    """The kind of a list of plain messages."""
-
-
-class PlainItem:
-    """The kind of a plain chat's item by its index: a plain message, or Undefined past the end."""
-
-
 class Value(NamedTuple):
     code: str  # Python that needs no brackets around it
     kind: Kind = None
     constant: Any = missing
-    is_paid: bool = False  # text that has just been accounted for, so writing it once is free
 
     @property
     def is_constant(self) -> bool:
@@ -60,7 +45,6 @@ class Row:
 @dataclass(slots=True, eq=False)
 class Variable:
     code: str
-    kind: Kind = None  # of its first value
     read_early: bool = False  # possibly before the template sets it, so it needs a first value
     counter: Counter | None = None
     row: Row | None = None

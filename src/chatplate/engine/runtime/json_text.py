@@ -1,12 +1,9 @@
 """transformers' `tojson`, which is `json.dumps`, at the speed of C in every usual form."""
 
 import json
-import marshal
 from collections.abc import Callable
 from functools import cache
-from threading import Lock
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from chatplate.engine.limits import allocate, meter, spend
 from chatplate.engine.runtime.accounting import made, measure
@@ -14,8 +11,6 @@ from chatplate.engine.runtime.accounting import made, measure
 # With every digit as 0, these show a float that msgspec may spell unlike Python. It writes NaN as null.
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LARGE_TO_INDENT = 16_384
-_LARGEST_REMEMBERED = 1 << 17
-_CAPACITY = 4 << 20
 
 JSON_OPTIONS = frozenset({"ensure_ascii", "indent", "separators", "sort_keys"})
 
@@ -46,44 +41,6 @@ def _two(items: Any) -> tuple[Any, Any]:
     return first, second
 
 
-class _Remembered:
-    """A chat sends the same tools and past calls at every turn, and finding their text beats writing it."""
-
-    def __init__(self) -> None:
-        self.tables: WeakKeyDictionary[Writer, dict[bytes, str]] = WeakKeyDictionary()
-        self.size = 0
-
-    def around(self, write: Writer) -> Writer:
-        table: dict[bytes, str] = {}
-        find, identify = table.get, marshal.dumps
-
-        def remembering(value: Any) -> str:
-            try:
-                key = identify(value)  # equal only for the same built-in types, contents and order
-            except ValueError:
-                return write(value)
-            return find(key) or self._keep(table, key, write(value))
-
-        with _LOCK:
-            self.tables[remembering] = table
-        return remembering
-
-    def _keep(self, table: dict[bytes, str], key: bytes, text: str) -> str:
-        if len(text) <= _LARGEST_REMEMBERED:
-            self.size += len(key) + len(text) + 128
-            if self.size > _CAPACITY:
-                with _LOCK:
-                    self.size = 0
-                    for full in self.tables.values():
-                        full.clear()
-            table[key] = text
-        return text
-
-
-_LOCK = Lock()
-_REMEMBERED = _Remembered()
-
-
 def json_writer(
     ensure_ascii: Any = False, indent: Any = None, separators: Any = None, sort_keys: Any = False
 ) -> Writer:
@@ -94,7 +51,7 @@ def json_writer(
 
     spacing = _spacing(indent, separators)
     if spacing is None or sort_keys:
-        return _REMEMBERED.around(exactly)
+        return exactly
 
     def quickly(value: Any) -> str:
         budget = meter()
@@ -106,7 +63,7 @@ def json_writer(
         budget.steps -= 24 + len(result) // 8
         return result
 
-    return _REMEMBERED.around(quickly)
+    return quickly
 
 
 def _spacing(indent: Any, separators: Any) -> int | None:
