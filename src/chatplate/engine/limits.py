@@ -10,9 +10,9 @@ MAX_SOURCE_TOKENS = 60_000
 MAX_INTEGER_BITS = 1024
 MAX_DATA_DEPTH = 256
 
-# Compiled code counts this many steps and characters in a local variable before it reports any, so an
-# ordinary render never gets as far as making a Meter.
-ALLOWANCE = 2_000_000
+# Compiled code counts steps and characters down from this in a local variable, `fuel`. Only when that is
+# gone does it charge the budgets, so an ordinary render never makes a Meter.
+FUEL = 2_000_000
 
 CHARACTERS_PER_STEP = 32  # a step is about 30 ns, and scanning a character about 1 ns
 
@@ -24,7 +24,7 @@ _LARGEST_VALUE = 8_000_000
 class Meter:
     """What is left of the budgets. They grow with the input, which is measured only if one runs out."""
 
-    __slots__ = ("characters", "context", "largest_value", "shares", "steps")
+    __slots__ = ("characters", "context", "has_aliases", "largest_value", "steps")
 
     def __init__(self, context: dict[str, Any] | None) -> None:
         self.context = context
@@ -33,9 +33,9 @@ class Meter:
         self.largest_value = _LARGEST_VALUE
         # Whether the template has built a list or a dict. One of those can hold the same value many times
         # over, and so be far larger as text than in memory.
-        self.shares = False
+        self.has_aliases = False
 
-    def settle(self, value_size: int = 0) -> None:
+    def enforce(self, value_size: int = 0) -> None:
         if self.context is not None:
             self._grow(self.context)
             self.context = None
@@ -97,7 +97,7 @@ def allocate(characters: int, whole: int = 0) -> Literal[True]:
     budget.characters -= characters
     size = whole or characters
     if budget.characters < 0 or size > budget.largest_value:
-        budget.settle(size)
+        budget.enforce(size)
     return True
 
 
@@ -108,7 +108,7 @@ def spend(steps: int) -> Literal[True]:
         budget = meter()
     budget.steps -= steps
     if budget.steps < 0:
-        budget.settle()
+        budget.enforce()
     return True
 
 

@@ -46,7 +46,7 @@ def compile_tree(
         try:
             return render(context)
         except Exception as error:
-            raise _explained(error, compiled, source, name) from None
+            raise _with_location(error, compiled, source, name) from None
         finally:
             active.render = None
 
@@ -63,7 +63,7 @@ def _compiling(source: str, name: str) -> Iterator[None]:
         raise LimitError("blocks or expressions are nested too deeply", name) from None
 
 
-def _explained(error: Exception, compiled: Compiled, source: str, name: str) -> Error:
+def _with_location(error: Exception, compiled: Compiled, source: str, name: str) -> Error:
     if isinstance(error, Error) and not isinstance(error, TemplateError):
         return error
     lines = [
@@ -71,13 +71,13 @@ def _explained(error: Exception, compiled: Compiled, source: str, name: str) -> 
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_code.co_filename == FILE_NAME
     ]
-    ours = _ours(error).with_traceback(None)
+    ours = _as_template_error(error).with_traceback(None)
     if len(ours.cause) > _LONGEST_CAUSE:
         ours.cause = ours.cause[:_LONGEST_CAUSE] + "…"
     return ours if ours.name else ours.at(name, source, compiled.template_line(lines[-1]) if lines else None)
 
 
-def _ours(error: Exception) -> TemplateError:
+def _as_template_error(error: Exception) -> TemplateError:
     if isinstance(error, TemplateError):
         return error
     if isinstance(error, SecurityError):

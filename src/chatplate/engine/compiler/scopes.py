@@ -3,8 +3,36 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from chatplate.engine.compiler.survey import Names
-from chatplate.engine.compiler.values import Kind, Variable
+from chatplate.engine.compiler.symbols import Names
+
+# An exact type, the fields that a namespace is sure to have, or None if nothing is known.
+# `int` is kept for small numbers, such as lengths and counters.
+Kind = type | frozenset[str] | None
+
+
+@dataclass(slots=True)
+class LoopCounter:
+    """Stands for `loop`, in a loop that reads only its attributes."""
+
+    index: str
+    items: str
+
+
+@dataclass(slots=True)
+class LoopItem:
+    """A loop's item, whose type is tested and whose commonest keys are looked up once, at the top."""
+
+    is_dict: str
+    used: bool = False
+    keys: dict[str, str] = field(default_factory=dict)  # the Python variable for each
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    code: str
+    read_early: bool = False  # possibly before the template sets it, so it needs a first value
+    counter: LoopCounter | None = None
+    item: LoopItem | None = None
 
 
 class Scope:

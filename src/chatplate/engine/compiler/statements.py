@@ -5,148 +5,145 @@ from typing import Any
 
 from jinja2 import nodes
 
-from chatplate.engine.compiler import blocks, calls, loops, macros, text
+from chatplate.engine.compiler import calls, loops, macros, output
 from chatplate.engine.compiler.expressions import truth
-from chatplate.engine.compiler.scopes import Facts
-from chatplate.engine.compiler.unit import Lines, Unit, indented, joined
-from chatplate.engine.compiler.values import Kind, Value
+from chatplate.engine.compiler.generator import CodeGenerator, Lines, Value, indented, joined
+from chatplate.engine.compiler.scopes import Facts, Kind
 from chatplate.engine.runtime.namespace import is_field_name
 from chatplate.errors import SandboxError, TemplateError, TemplateSyntaxError
 
 
-def _if(unit: Unit, node: nodes.If) -> Lines:
+def _if(gen: CodeGenerator, node: nodes.If) -> Lines:
     lines: Lines = []
-    before, outcomes = unit.facts, []
-    with unit.setting(in_branch=True):
+    before, outcomes = gen.facts, []
+    with gen.setting(in_branch=True):
         for branch in (node, *node.elif_):
-            unit.facts = before.copy()
-            start, test = unit.start_line(branch), truth(unit, branch.test)
+            gen.facts = before.copy()
+            start, test = gen.start_line(branch), truth(gen, branch.test)
             lines += start, f"{'elif' if lines else 'if'} {test}:"
-            lines += indented(blocks.body(unit, branch.body))
-            outcomes.append(unit.facts)
-        unit.facts = before
+            lines += indented(output.body(gen, branch.body))
+            outcomes.append(gen.facts)
+        gen.facts = before
         if node.else_:
-            lines += ["else:", *indented(blocks.body(unit, node.else_))]
-    unit.facts = Facts.common([*outcomes, unit.facts])
+            lines += ["else:", *indented(output.body(gen, node.else_))]
+    gen.facts = Facts.common([*outcomes, gen.facts])
     return lines
 
 
-def _assign(unit: Unit, node: nodes.Assign) -> Lines:
+def _assign(gen: CodeGenerator, node: nodes.Assign) -> Lines:
     target, source = node.target, node.node
-    if isinstance(target, nodes.Name) and _is_plain_namespace(unit, source):
+    if isinstance(target, nodes.Name) and _is_plain_namespace(gen, source):
         assert isinstance(source, nodes.Call)
-        fields = calls.keyword_values(unit, source)
-        pairs = ", ".join(f"{unit.constant(key).code}: {value.code}" for key, value in fields.items())
-        name = unit.store(target.name, frozenset(fields))
-        charged = (
-            [f"if (allowance := allowance - 96) < 0: allocate({96 + len(fields)})"] if unit.repeats else []
-        )
+        fields = calls.keyword_values(gen, source)
+        pairs = ", ".join(f"{gen.constant(key).code}: {value.code}" for key, value in fields.items())
+        name = gen.store(target.name, frozenset(fields))
+        charged = [f"if (fuel := fuel - 96) < 0: allocate({96 + len(fields)})"] if gen.repeats else []
         return [*charged, f"fields = {{{pairs}}}", f"{name} = Namespace()", f"{name}.fields = fields"]
-    if isinstance(target, nodes.NSRef) and (lines := _accumulation(unit, target, source)):
+    if isinstance(target, nodes.NSRef) and (lines := _accumulation(gen, target, source)):
         return lines
-    value = unit.value(source)
-    return [f"{_target(unit, target, value.kind)} = {value.code}"]
+    value = gen.value(source)
+    return [f"{_target(gen, target, value.kind)} = {value.code}"]
 
 
-def _is_plain_namespace(unit: Unit, node: nodes.Node) -> bool:
+def _is_plain_namespace(gen: CodeGenerator, node: nodes.Node) -> bool:
     return (
         isinstance(node, nodes.Call)
         and node.node == nodes.Name("namespace", "load")
-        and unit.variable(node.node) is None
+        and gen.variable(node.node) is None
         and not (node.args or node.dyn_args or node.dyn_kwargs)
         and all(is_field_name(keyword.key) for keyword in node.kwargs)
     )
 
 
-def _accumulation(unit: Unit, target: nodes.NSRef, source: nodes.Node) -> Lines:
+def _accumulation(gen: CodeGenerator, target: nodes.NSRef, source: nodes.Node) -> Lines:
     """`ns.text = ns.text + ...`, or nothing if this is some other assignment."""
-    if unit.escaping or not isinstance(source, nodes.Add | nodes.Concat):
+    if gen.escaping or not isinstance(source, nodes.Add | nodes.Concat):
         return []
-    first, *rest = source.nodes if isinstance(source, nodes.Concat) else text.addends(source)
+    first, *rest = source.nodes if isinstance(source, nodes.Concat) else output.addends(source)
     if first != nodes.Getattr(nodes.Name(target.name, "load"), target.attr, "load"):
         return []
     if any(isinstance(node, nodes.Const) and type(node.value) is int for node in rest):
         return []
     combine = "concatenate" if isinstance(source, nodes.Concat) else "add"
-    operands = joined([unit.value(operand) for operand in (first, *rest)])
-    return [f"accumulate({_fields(unit, target)}, {unit.constant(target.attr).code}, {combine}, {operands})"]
+    operands = joined([gen.value(operand) for operand in (first, *rest)])
+    return [f"accumulate({_fields(gen, target)}, {gen.constant(target.attr).code}, {combine}, {operands})"]
 
 
-def _fields(unit: Unit, target: nodes.NSRef) -> str:
-    owner = unit.read(target.name)
+def _fields(gen: CodeGenerator, target: nodes.NSRef) -> str:
+    owner = gen.read(target.name)
     if isinstance(owner.kind, frozenset) and is_field_name(target.attr):
         return f"{owner.code}.fields"
-    unit.steps += 6
-    return f"writable_fields({owner.code}, {unit.constant(target.attr).code})"
+    gen.steps += 6
+    return f"writable_fields({owner.code}, {gen.constant(target.attr).code})"
 
 
-def _target(unit: Unit, node: nodes.Node, kind: Kind = None) -> str:
+def _target(gen: CodeGenerator, node: nodes.Node, kind: Kind = None) -> str:
     if isinstance(node, nodes.Name):
-        return unit.store(node.name, kind)
+        return gen.store(node.name, kind)
     if isinstance(node, nodes.NSRef):
-        return f"{_fields(unit, node)}[{unit.constant(node.attr).code}]"
-    return f"({''.join(f'{_target(unit, item)}, ' for item in node.iter_child_nodes())})"
+        return f"{_fields(gen, node)}[{gen.constant(node.attr).code}]"
+    return f"({''.join(f'{_target(gen, item)}, ' for item in node.iter_child_nodes())})"
 
 
-def _filtered_block(unit: Unit, node: nodes.AssignBlock | nodes.FilterBlock) -> tuple[Lines, Value]:
-    with unit.inner_scope(node) as entry:
-        lines, value = blocks.captured(unit, node.body)
-        lines.append(unit.start_line(node))
-        value = Value(f"Markup({value.code})") if unit.escaping else value
-        value = calls.filtered(unit, node.filter, value) if node.filter else value
+def _filtered_block(gen: CodeGenerator, node: nodes.AssignBlock | nodes.FilterBlock) -> tuple[Lines, Value]:
+    with gen.inner_scope(node) as entry:
+        lines, value = output.captured(gen, node.body)
+        lines.append(gen.start_line(node))
+        value = Value(f"Markup({value.code})") if gen.escaping else value
+        value = calls.filtered(gen, node.filter, value) if node.filter else value
     return [*entry, *lines], value
 
 
-def _assign_block(unit: Unit, node: nodes.AssignBlock) -> Lines:
-    lines, value = _filtered_block(unit, node)
-    value = Value(f"Markup(text({value.code}))") if unit.escaping else value
-    return [*lines, f"{_target(unit, node.target, value.kind)} = {value.code}"]
+def _assign_block(gen: CodeGenerator, node: nodes.AssignBlock) -> Lines:
+    lines, value = _filtered_block(gen, node)
+    value = Value(f"Markup(text({value.code}))") if gen.escaping else value
+    return [*lines, f"{_target(gen, node.target, value.kind)} = {value.code}"]
 
 
-def _filter_block(unit: Unit, node: nodes.FilterBlock) -> Lines:
-    lines, value = _filtered_block(unit, node)
-    return [*lines, blocks.write(unit, Value(f"made({value.code})"))]
+def _filter_block(gen: CodeGenerator, node: nodes.FilterBlock) -> Lines:
+    lines, value = _filtered_block(gen, node)
+    return [*lines, output.write(gen, Value(f"charge_result({value.code})"))]
 
 
-def _with(unit: Unit, node: nodes.With) -> Lines:
-    values = [unit.value(value) for value in node.values]
-    with unit.inner_scope(node) as entry:
+def _with(gen: CodeGenerator, node: nodes.With) -> Lines:
+    values = [gen.value(value) for value in node.values]
+    with gen.inner_scope(node) as entry:
         pairs = zip(node.targets, values, strict=True)
-        lines = [f"{_target(unit, target, value.kind)} = {value.code}" for target, value in pairs]
-        lines += blocks.body(unit, node.body)
+        lines = [f"{_target(gen, target, value.kind)} = {value.code}" for target, value in pairs]
+        lines += output.body(gen, node.body)
     return [*entry, *lines]
 
 
-def scope(unit: Unit, node: nodes.Template | nodes.Scope | nodes.Block) -> Lines:
-    with unit.inner_scope(node) as entry:
-        lines = blocks.body(unit, node.body)
+def scope(gen: CodeGenerator, node: nodes.Template | nodes.Scope | nodes.Block) -> Lines:
+    with gen.inner_scope(node) as entry:
+        lines = output.body(gen, node.body)
     return [*entry, *lines]
 
 
-def _block(unit: Unit, node: nodes.Block) -> Lines:
+def _block(gen: CodeGenerator, node: nodes.Block) -> Lines:
     if node.required:
-        return _failure(unit, TemplateError, f"Required block {node.name!r} not found")
-    with unit.setting(scope=unit.scope if node.scoped else unit.scope.top(), in_loop=False):
-        return scope(unit, node)
+        return _failure(gen, TemplateError, f"Required block {node.name!r} not found")
+    with gen.setting(scope=gen.scope if node.scoped else gen.scope.top(), in_loop=False):
+        return scope(gen, node)
 
 
-def _autoescape(unit: Unit, node: nodes.ScopedEvalContextModifier) -> Lines:
-    switch = unit.value(node.options[0].value)
+def _autoescape(gen: CodeGenerator, node: nodes.ScopedEvalContextModifier) -> Lines:
+    switch = gen.value(node.options[0].value)
     if not switch.is_constant:
         raise TemplateSyntaxError("autoescape takes true or false", line=node.lineno)
-    with unit.setting(escaping=bool(switch.constant)):
-        return blocks.body(unit, node.body)
+    with gen.setting(escaping=bool(switch.constant)):
+        return output.body(gen, node.body)
 
 
-def _other_template(unit: Unit, _node: nodes.Node) -> Lines:
-    return _failure(unit, SandboxError, "a chat template cannot include, import or extend another")
+def _other_template(gen: CodeGenerator, _node: nodes.Node) -> Lines:
+    return _failure(gen, SandboxError, "a chat template cannot include, import or extend another")
 
 
-def _failure(unit: Unit, kind: type[TemplateError], cause: str) -> Lines:
-    return [f"raise {unit.refer(kind)}({unit.constant(cause).code})"]
+def _failure(gen: CodeGenerator, kind: type[TemplateError], cause: str) -> Lines:
+    return [f"raise {gen.refer(kind)}({gen.constant(cause).code})"]
 
 
-WRITERS: dict[type, Callable[[Unit, Any], Lines]] = {
+WRITERS: dict[type, Callable[[CodeGenerator, Any], Lines]] = {
     **dict.fromkeys((nodes.Extends, nodes.FromImport, nodes.Import, nodes.Include), _other_template),
     nodes.Assign: _assign,
     nodes.AssignBlock: _assign_block,

@@ -85,7 +85,7 @@ def listed(items: Any, steps: int = 1) -> list[Any]:
     return result
 
 
-def made(value: T) -> T:
+def charge_result(value: T) -> T:
     """Accounts for an operation's result."""
     if isinstance(value, (str, bytes)):
         allocate(len(value))
@@ -93,7 +93,7 @@ def made(value: T) -> T:
         check_bits(value.bit_length())
     elif isinstance(value, (*CONTAINERS, Namespace)):
         allocate(_CONTAINER + (0 if isinstance(value, Namespace) else len(value)))
-        meter().shares = True
+        meter().has_aliases = True
     return value
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from chatplate.engine.limits import allocate, meter, spend
-from chatplate.engine.runtime.accounting import made, measure
+from chatplate.engine.runtime.accounting import charge_result, measure
 
 # With every digit as 0, these show a float that msgspec may spell unlike Python. It writes NaN as null.
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -29,7 +29,7 @@ def to_json(
     spend(
         128 + (size // 16 if indent is None else size // 2)
     )  # with an indent, json.dumps is written in Python
-    return made(
+    return charge_result(
         json.dumps(
             value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
         )
@@ -55,7 +55,7 @@ def json_writer(
 
     def quickly(value: Any) -> str:
         budget = meter()
-        if budget.shares:
+        if budget.has_aliases:
             allocate(measure(value))
         result = _write_string(value) if type(value) is str else _write_data(value, spacing)
         if result is None or (ensure_ascii and not (result.isascii() and "\x7f" not in result)):

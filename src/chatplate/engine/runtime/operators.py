@@ -8,7 +8,7 @@ from typing import Any
 from jinja2.runtime import markup_join
 
 from chatplate.engine.limits import CHARACTERS_PER_STEP, allocate, check_bits, scan, search_factor, spend
-from chatplate.engine.runtime.accounting import counted, listed, made, measure, text
+from chatplate.engine.runtime.accounting import charge_result, counted, listed, measure, text
 from chatplate.engine.runtime.costs import percent_format
 
 _NUMBERS = (int, float)
@@ -19,7 +19,7 @@ _SCALARS = frozenset({int, float, bool, type(None)})
 def add(total: Any, *operands: Any) -> Any:
     for operand in operands:
         spend(8)
-        total = made(total + operand)
+        total = charge_result(total + operand)
     return total
 
 
@@ -31,7 +31,7 @@ def concatenate(*operands: object) -> str:
 
 def concatenate_markup(*operands: object) -> str:
     allocate(measure(operands))
-    return made(markup_join(operands))
+    return charge_result(markup_join(operands))
 
 
 def accumulate(
@@ -55,7 +55,7 @@ def subtract(left: Any, right: Any) -> Any:
         left, right = (listed(side) if isinstance(side, Iterator) else side for side in (left, right))
         spend(measure((left, right)))
     spend(8)
-    return made(left - right)
+    return charge_result(left - right)
 
 
 def multiply(left: Any, right: Any) -> Any:
@@ -63,21 +63,21 @@ def multiply(left: Any, right: Any) -> Any:
         if isinstance(items, _SEQUENCES) and isinstance(times, int):
             allocate(len(items) * max(times, 0))
     spend(24)
-    return made(left * right)
+    return charge_result(left * right)
 
 
 def power(base: Any, exponent: Any) -> Any:
     if isinstance(base, int) and isinstance(exponent, int):
         check_bits(max(abs(base).bit_length() - 1, 0) * exponent)
     spend(256)
-    return made(base**exponent)
+    return charge_result(base**exponent)
 
 
 def modulo(left: Any, right: Any) -> Any:
     if isinstance(left, (str, bytes)):
         percent_format(left, right)
     spend(16)
-    return made(left % right)
+    return charge_result(left % right)
 
 
 def compare(relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -105,7 +105,7 @@ def contains(needle: Any, haystack: Any) -> bool:
     return needle in haystack
 
 
-def cut(value: Any, start: Any, stop: Any, step: Any) -> Any:
+def get_slice(value: Any, start: Any, stop: Any, step: Any) -> Any:
     """`value[start:stop:step]`"""
     if not isinstance(value, _SEQUENCES):  # a dict would hash the bounds
         scan(measure((start, stop, step)))
@@ -118,7 +118,7 @@ def cut(value: Any, start: Any, stop: Any, step: Any) -> Any:
 def make_dict(*keys_and_values: Any) -> dict[Any, Any]:
     keys = keys_and_values[::2]
     scan(measure(keys))
-    return made(dict(zip(keys, keys_and_values[1::2], strict=True)))
+    return charge_result(dict(zip(keys, keys_and_values[1::2], strict=True)))
 
 
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {

@@ -11,7 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEscapeFormatt
 from markupsafe import Markup
 
 from chatplate.engine.limits import allocate, meter, scan, spend
-from chatplate.engine.runtime.accounting import CONTAINERS, counted, listed, made, measure
+from chatplate.engine.runtime.accounting import CONTAINERS, charge_result, counted, listed, measure
 from chatplate.engine.runtime.costs import FILTER_COSTS, METHOD_COSTS, TEST_COSTS, Cost, width_in
 from chatplate.engine.runtime.functions import GLOBALS, SELF_ACCOUNTING
 from chatplate.engine.runtime.json_text import to_json
@@ -156,11 +156,11 @@ def _prepare(
 def _result(value: Any, size_read: int) -> Any:
     if isinstance(value, Iterator) and not isinstance(value, LoopContext):
         allocate(256 + size_read)
-        meter().shares = True
+        meter().has_aliases = True
         return counted(iter(value), _ITEM_STEPS)
     if isinstance(value, (*CONTAINERS, Namespace)):
         allocate(size_read)  # its items may be copies
-    return made(value)
+    return charge_result(value)
 
 
 SANDBOX = Sandbox()
@@ -189,11 +189,11 @@ def call(escaping: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if function is GLOBALS["dict"] and not args:
         spend(_CALL_STEPS + len(kwargs))
-        return made(kwargs)
+        return charge_result(kwargs)
     if isinstance(function, Macro | LoopContext | Undefined | _Format):
         spend(_CALL_STEPS)
-        made((*args, *kwargs))  # a macro can keep them, as `varargs` and `kwargs`
-        return made(SANDBOX.call(CONTEXTS[escaping], function, *args, **kwargs))
+        charge_result((*args, *kwargs))  # a macro can keep them, as `varargs` and `kwargs`
+        return charge_result(SANDBOX.call(CONTEXTS[escaping], function, *args, **kwargs))
     owner = function.__self__ if isinstance(function, BuiltinMethodType | MethodType) else None
     cost = METHOD_COSTS.get(function.__name__) if isinstance(owner, str | bytes | int) else None
     args = tuple(_metered(item, eager=cost is not None) for item in args)

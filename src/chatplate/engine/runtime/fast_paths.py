@@ -1,4 +1,4 @@
-"""The usual cases of the usual lookups, filters and methods. Every other case goes to the sandbox."""
+"""Fast paths for common lookups, filters and methods on plain data. Other cases go to the sandbox."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ _SHORT = 64
 _PLAIN = frozenset({str, list, dict, type(None)})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _ABSENT = Undefined()
-_ONE_LOOK_TESTS = frozenset({"defined", "undefined", "none", "string", "true", "false", "boolean"})
+_CONSTANT_TIME_TESTS = frozenset({"defined", "undefined", "none", "string", "true", "false", "boolean"})
 _EQUALITY_TESTS = frozenset({"==", "eq", "equalto", "!=", "ne"})
 
 
@@ -55,14 +55,14 @@ def _is_short(value: Any) -> bool:
     return type(value) in _SCALARS and not (type(value) is str and len(value) > _SHORT)
 
 
-def _is_one_look(field: Any, test: Any = "", /, *args: Any) -> bool:
+def _is_constant_time(field: Any, test: Any = "", /, *args: Any) -> bool:
     """Whether a selection's test takes the same short time on any item."""
     if not (type(test) is str and _is_field(field)):
         return False
     return (
         test in _EQUALITY_TESTS and _is_short(args[0])
         if len(args) == 1
-        else test in _ONE_LOOK_TESTS and not args
+        else test in _CONSTANT_TIME_TESTS and not args
     )
 
 
@@ -71,7 +71,7 @@ def _filtering(name: str) -> Callable[..., Any]:
 
     def select(items: Any, field: Any, test: Any, /, *args: Any) -> Any:
         is_text = type(items) is str and _is_field(field) and not hasattr(items, field)
-        if not ((is_text or type(items) is list) and _is_one_look(field, test, *args)):
+        if not ((is_text or type(items) is list) and _is_constant_time(field, test, *args)):
             return apply_filter(name, False, items, field, test, *args)
         spend(32 + 6 * len(items))
         passes: Any = TESTS[test]
@@ -83,8 +83,8 @@ def _filtering(name: str) -> Callable[..., Any]:
 
 
 def eager_selection(name: str, field: Any, test: Any, /, *args: Any) -> Callable[[Any], Any] | None:
-    """`selectattr` or `rejectattr` with constants, as a list where it can be. The caller pays for a list."""
-    if not _is_one_look(field, test, *args) or hasattr({}, field):
+    """`selectattr` or `rejectattr` with constants, as a list where it can be. The caller charges a list."""
+    if not _is_constant_time(field, test, *args) or hasattr({}, field):
         return None
     lazily, wanted = _filtering(name), name == "selectattr"
     passes: Any = TESTS[test]

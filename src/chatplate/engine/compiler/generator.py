@@ -7,13 +7,13 @@ becomes a numbered entry in a table.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Undefined, nodes
+from jinja2.utils import missing
 
-from chatplate.engine.compiler.scopes import Facts, Scope
-from chatplate.engine.compiler.survey import Names, Survey
-from chatplate.engine.compiler.values import Kind, Value, Variable
+from chatplate.engine.compiler.scopes import Facts, Kind, Scope, Variable
+from chatplate.engine.compiler.symbols import Names, SymbolTable
 from chatplate.engine.limits import check_bits
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateSyntaxError
@@ -24,14 +24,29 @@ _SMALL = 2**31
 _KINDS = frozenset({str, float, bool, list, tuple, dict, type(None)})
 
 
-class Unit:
+class Value(NamedTuple):
+    code: str  # Python that needs no brackets around it
+    kind: Kind = None
+    constant: Any = missing
+
+    @property
+    def is_constant(self) -> bool:
+        return self.constant is not missing
+
+    @property
+    def is_name(self) -> bool:
+        """Whether the code can be repeated at no cost."""
+        return self.code.isidentifier()
+
+
+class CodeGenerator:
     def __init__(
         self,
-        survey: Survey,
+        symbols: SymbolTable,
         filters: Mapping[str, Callable[..., Any]],
-        writers: Mapping[type, Callable[["Unit", Any], Any]],
+        writers: Mapping[type, Callable[["CodeGenerator", Any], Any]],
     ) -> None:
-        self.survey = survey
+        self.symbols = symbols
         self.filters = filters
         self._writers = writers
         self._numbers = count()
@@ -84,7 +99,7 @@ class Unit:
         self.steps += 1
         return [self.start_line(node), *self._writer(node)(self, node)]
 
-    def _writer(self, node: nodes.Node) -> Callable[["Unit", Any], Any]:
+    def _writer(self, node: nodes.Node) -> Callable[["CodeGenerator", Any], Any]:
         if type(node) not in self._writers:
             raise TemplateSyntaxError(f"{type(node).__name__} is not allowed here", line=node.lineno)
         return self._writers[type(node)]
@@ -96,7 +111,7 @@ class Unit:
         return f"#{self.line}"
 
     def at_line(self, line: int | None, code: str) -> str:
-        """`code`, marked with its line if that is not the last one marked."""
+        """`code`, _with_line with its line if that is not the last one _with_line."""
         if not line or line == self.line:
             return code
         self.line = int(line)
@@ -128,7 +143,7 @@ class Unit:
 
     def store(self, name: str, kind: Kind = None) -> str:
         variable = self.scope.find(name)
-        assert variable is not None  # the survey saw every store
+        assert variable is not None  # the symbol table has every name that is set
         self.facts.assign(variable, kind)
         return variable.code
 
@@ -145,7 +160,7 @@ class Unit:
     ) -> Iterator[Lines]:
         """Yields a list that, once the block ends, holds the lines that must run on entering the scope."""
         outer = self.scope
-        scope = Scope(outer, self.survey.scopes[id(node), part], parameters or {}, self.fresh)
+        scope = Scope(outer, self.symbols.scopes[id(node), part], parameters or {}, self.fresh)
         entry: Lines = []
         with self.setting(scope=scope, facts=self.facts.copy(), in_branch=False):
             for variable in scope.parameters.values():
@@ -158,8 +173,8 @@ class Unit:
 
 
 def charge(amount: str, account: str, first_use: str = "") -> str:
-    """A condition that always holds: it draws on the allowance or, when that is spent, on a budget."""
-    return f"((allowance := allowance - {first_use or amount}) > 0 or {account}({amount}))"
+    """A condition that is always true. It takes `amount` from the fuel or, once that is gone, a budget."""
+    return f"((fuel := fuel - {first_use or amount}) > 0 or {account}({amount}))"
 
 
 def indented(lines: Lines) -> Lines:
@@ -170,3 +185,11 @@ def indented(lines: Lines) -> Lines:
 
 def joined(values: Sequence[Value]) -> str:
     return "".join(f"{value.code}, " for value in values)
+
+
+def function(header: str, lines: Lines) -> Lines:
+    return [f"def {header}:", *(f" {line}" for line in ("nonlocal fuel", *lines))]
+
+
+def charge_steps(steps: int) -> str:
+    return f"if (fuel := fuel - {steps}) < 0: spend({steps})"

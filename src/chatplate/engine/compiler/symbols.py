@@ -1,4 +1,4 @@
-"""One pass over the tree, for all that must be known before the first line of code is written."""
+"""The symbol table: one pass over the tree for each scope's names, and how loops and macros are used."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -30,7 +30,7 @@ class LoopUse:
     breaks: bool = False
 
 
-class Survey:
+class SymbolTable:
     def __init__(self, tree: nodes.Template) -> None:
         self.scopes: dict[tuple[int, str], Names] = {}  # by a node's id and the part of it
         self.loops: dict[int, LoopUse] = {}
@@ -174,21 +174,21 @@ class Survey:
         self._visit_all(node.body)
 
 
-_VISITORS: dict[type, Callable[[Survey, Any], None]] = {
-    nodes.Assign: Survey._assign,
-    nodes.AssignBlock: Survey._assign_block,
-    nodes.Block: Survey._block,
-    nodes.Break: Survey._break,
-    nodes.Call: Survey._call,
-    nodes.CallBlock: Survey._call_block,
-    nodes.FilterBlock: Survey._filter_block,
-    nodes.For: Survey._for,
-    nodes.Getattr: Survey._getattr,
-    nodes.If: Survey._if,
-    nodes.Macro: Survey._macro,
-    nodes.Name: Survey._name,
-    nodes.NSRef: Survey._name,
-    nodes.Scope: Survey._inner,
-    nodes.ScopedEvalContextModifier: Survey._autoescape,
-    nodes.With: Survey._with,
+_VISITORS: dict[type, Callable[[SymbolTable, Any], None]] = {
+    nodes.Assign: SymbolTable._assign,
+    nodes.AssignBlock: SymbolTable._assign_block,
+    nodes.Block: SymbolTable._block,
+    nodes.Break: SymbolTable._break,
+    nodes.Call: SymbolTable._call,
+    nodes.CallBlock: SymbolTable._call_block,
+    nodes.FilterBlock: SymbolTable._filter_block,
+    nodes.For: SymbolTable._for,
+    nodes.Getattr: SymbolTable._getattr,
+    nodes.If: SymbolTable._if,
+    nodes.Macro: SymbolTable._macro,
+    nodes.Name: SymbolTable._name,
+    nodes.NSRef: SymbolTable._name,
+    nodes.Scope: SymbolTable._inner,
+    nodes.ScopedEvalContextModifier: SymbolTable._autoescape,
+    nodes.With: SymbolTable._with,
 }
