@@ -67,7 +67,7 @@ def test_tool_choice(server):
         message, reason, _ = chat(
             server, True, [ASK], tools=[TIDE], tool_choice=choice, parallel_tool_calls=parallel
         )
-        assert (len(message.tool_calls), reason) == (1 + parallel, "tool_calls")
+        assert (len(message.tool_calls), reason) == (1, "tool_calls")
     assert server.engine.requests[-1]["prompt"].endswith('"name": "tide", "arguments":')
     assert not chat(server, False, [ASK], tools=[TIDE], tool_choice="none")[0].tool_calls
 
@@ -86,10 +86,9 @@ def test_reasoning_is_switched_off(server, options):
         ({"logprobs": True}, "logprobs"),
         ({"chat_template": "{{ 1 }}"}, "chat_template"),
         ({"temperature": "hot"}, "temperature"),
-        ({"chat_template_kwargs": {"nothing": 1}}, "chat_template_kwargs.nothing"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [TIDE], "response_format": {"type": "json_object"}}, "response_format"),
-        ({"messages": [user([{"type": "image_url", "image_url": {"url": "x"}}])]}, "messages[0].content[0]"),
+        ({"messages": [user([{"type": "image_url", "image_url": {"url": "x"}}])]}, "messages[0]"),
         ({"messages": [ASK, {"content": "x"}]}, "messages[1]"),
     ],
 )

@@ -1,17 +1,15 @@
 """The web application: who may ask, how failures are answered, and what runs beside the routes."""
 
-import asyncio
 import hmac
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import urlsplit
 
-from aiohttp import ClientSession, ClientTimeout, DummyCookieJar, TCPConnector, web
+from aiohttp import web
 
 from chatplate.errors import Error
 from chatplate.loopback import is_loopback
-from chatplate.server.engines import Engines
 from chatplate.server.failures import Failure
 from chatplate.server.routes import Routes, json_response
 from chatplate.server.served import Catalogue
@@ -19,8 +17,6 @@ from chatplate.server.settings import Settings
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-_RELOAD_SECONDS = 1.0
-_CONNECT_SECONDS = 10.0
 _log = logging.getLogger("chatplate")
 
 
@@ -56,18 +52,8 @@ def application(catalogue: Catalogue, settings: Settings) -> web.Application:
         return response
 
     async def background(_: web.Application) -> AsyncIterator[None]:
-        session = ClientSession(
-            # Engines close idle connections after 5 seconds.
-            connector=TCPConnector(limit=0, keepalive_timeout=2),
-            timeout=ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout),
-            headers={"Authorization": f"Bearer {settings.backend_key}"} if settings.backend_key else None,
-            cookie_jar=DummyCookieJar(),
-        )
-        async with session:
-            routes.engines = Engines(session, settings.engine, settings.backend_model)
-            watcher = asyncio.create_task(_watch(catalogue))
+        async with catalogue.running():
             yield
-            watcher.cancel()
 
     app = web.Application(middlewares=[guard], client_max_size=settings.max_body)
     app.cleanup_ctx.append(background)
@@ -108,9 +94,3 @@ def _failure(error: Exception) -> Failure:
         return Failure(400, "the prompt is not valid Unicode")
     _log.error("a request failed", exc_info=error)
     return Failure(500, "the server failed; its log says how")
-
-
-async def _watch(catalogue: Catalogue) -> None:
-    while True:
-        await asyncio.sleep(_RELOAD_SECONDS)
-        await asyncio.to_thread(catalogue.refresh)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from chatplate.backends import BackendError
 from chatplate.errors import Error, MessageError, TemplateError
 
 
@@ -15,6 +16,8 @@ class Failure(Exception):
     @classmethod
     def of(cls, error: Error) -> "Failure":
         """A template's name is a path on this machine, so clients get only the cause."""
+        if isinstance(error, BackendError):
+            return cls(error.status, str(error), error.param, error.code)
         if isinstance(error, TemplateError):
             return cls(400, f"the chat template refuses this request: {error.cause}", "messages")
         index = error.index if isinstance(error, MessageError) else None

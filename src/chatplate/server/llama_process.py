@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -10,13 +11,16 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from threading import Event, Thread
 
 from chatplate.errors import Error
 from chatplate.loopback import listen
+from chatplate.server.served import Catalogue
+from chatplate.server.settings import Settings
 
 _HOST = "127.0.0.1"
 _END_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
@@ -24,7 +28,22 @@ _log = logging.getLogger("chatplate")
 
 
 @contextmanager
-def llama_server(gguf: Path, key: str, arguments: Sequence[str]) -> Iterator[str]:
+def own_engines(catalogue: Catalogue) -> Iterator[Settings]:
+    """Runs a llama-server for each model, and yields the settings that lead to them."""
+    settings, key, backends = catalogue.settings, secrets.token_hex(), {}
+    with ExitStack() as stack:
+        for name, served in catalogue.models.items():
+            path = served.template.model.path
+            if not (path and path.is_file()):
+                raise Error(f"{name} is not a GGUF on this machine, so name its engine, with --backend URL")
+            length = ("--ctx-size", str(served.context_length)) if served.context_length else ()
+            backends[name] = stack.enter_context(_llama_server(path, key, (*length, *settings.engine_args)))
+        catalogue.settings = replace(settings, backends=backends, backend_key=key, engine="llama.cpp")
+        yield catalogue.settings
+
+
+@contextmanager
+def _llama_server(gguf: Path, key: str, arguments: Sequence[str]) -> Iterator[str]:
     """Yields its URL once it has loaded the model."""
     program = shutil.which("llama-server")
     if program is None:

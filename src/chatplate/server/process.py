@@ -3,14 +3,12 @@
 import logging
 import multiprocessing
 import os
-import secrets
 import signal
 import socket
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from multiprocessing.connection import wait
 from threading import Thread
 
@@ -19,7 +17,7 @@ from aiohttp import web
 from chatplate.errors import Error
 from chatplate.loopback import listen
 from chatplate.server.app import application
-from chatplate.server.llama_process import llama_server
+from chatplate.server.llama_process import own_engines
 from chatplate.server.served import Catalogue
 from chatplate.server.settings import Settings
 
@@ -35,7 +33,7 @@ def serve(settings: Settings, start_logging: Callable[[bool], None]) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(listen(settings.host, settings.port))
         if settings.backend is None:
-            settings = _with_engines(settings, catalogue, stack)
+            settings = stack.enter_context(own_engines(catalogue))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         _log.info(
             "serving %s at http://%s:%d/v1", ", ".join(catalogue.models), host, listener.getsockname()[1]
@@ -45,19 +43,6 @@ def serve(settings: Settings, start_logging: Callable[[bool], None]) -> None:
         else:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
             _supervise(settings, listener, start_logging)
-
-
-def _with_engines(settings: Settings, catalogue: Catalogue, stack: ExitStack) -> Settings:
-    key, backends = secrets.token_hex(), {}
-    for name, served in catalogue.models.items():
-        path = served.template.model.path
-        if not (path and path.is_file()):
-            raise Error(
-                f"{name} is not a GGUF on this machine, so name the engine that runs it, with --backend URL"
-            )
-        length = ("--ctx-size", str(served.context_length)) if served.context_length else ()
-        backends[name] = stack.enter_context(llama_server(path, key, (*length, *settings.engine_args)))
-    return replace(settings, backends=backends, backend_key=key, engine="llama.cpp")
 
 
 def _run(catalogue: Catalogue, settings: Settings, listener: socket.socket) -> None:

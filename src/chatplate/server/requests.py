@@ -12,7 +12,6 @@ Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 
-SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty")
 _FIELD = re.compile(r"unknown field `(.{1,100}?)`|required field `(\w+)`|at `\$\.(.{1,100})`")
 
 

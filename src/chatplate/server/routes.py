@@ -4,23 +4,29 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from aiohttp import web
 from msgspec.json import encode
+from msgspec.structs import asdict
 
-from chatplate.server import prompts
+from chatplate.backends import BackendError, Options, RawPrompt, generate
+from chatplate.conversation.decoders import decode_chat
+from chatplate.prompt import Prompt
+from chatplate.replies.deltas import deltas_of
+from chatplate.replies.events import Finish
 from chatplate.server.answers import ChatAnswer, TextAnswer, event
-from chatplate.server.engines import Engines, Generation
 from chatplate.server.failures import Failure
 from chatplate.server.metrics import Metrics
-from chatplate.server.prompts import Prompt
 from chatplate.server.requests import ChatRequest, CompletionRequest, EditRequest, Kind, Request, decode
 from chatplate.server.served import Catalogue, Served
 from chatplate.server.settings import Settings
 
 CHANGES_HEADER = "X-Chatplate-Changes"
+_OPTIONS = [name for name in Options.__slots__ if name not in ("stop", "logprobs", "extra")]
 _BODY_SECONDS = 60
 _LARGE_BODY = 256 << 10
 _LONG_PAUSE = 0.01
@@ -37,8 +43,6 @@ def json_response(data: Any, status: int = 200, headers: dict[str, str] | None =
 
 
 class Routes:
-    engines: Engines  # set once there is an event loop
-
     def __init__(self, catalogue: Catalogue, settings: Settings) -> None:
         self._catalogue = catalogue
         self._settings = settings
@@ -52,107 +56,96 @@ class Routes:
 
     async def models(self, _: web.Request) -> web.Response:
         return json_response(
-            {"object": "list", "data": list(map(_described, self._catalogue.models.values()))}
+            {"object": "list", "data": list(map(_described, await self._catalogue.listed()))}
         )
 
     async def model(self, http: web.Request) -> web.Response:
-        return json_response(_described(self._catalogue.find(http.match_info["name"])))
+        return json_response(_described(await self._catalogue.find(http.match_info["name"])))
 
     async def apply_template(self, http: web.Request) -> web.Response:
-        _, prompt = await self._prompt(http, ChatRequest, prompts.rendered)
-        return json_response({"prompt": prompt.text}, headers=self._reported(prompt, 0))
+        _, served, prompt = await self._prompt(http, ChatRequest, _chat_prompt)
+        return json_response({"prompt": prompt.text}, headers=self._reported(served, prompt))
 
     async def chat(self, http: web.Request) -> web.StreamResponse:
-        request, prompt = await self._prompt(http, ChatRequest, prompts.for_chat)
-        answer = ChatAnswer(prompt, one_call=request.parallel_tool_calls is False)
-        return await self._answer(
-            http, request, prompt, answer, request.max_completion_tokens or request.max_tokens
-        )
+        request, served, prompt = await self._prompt(http, ChatRequest, _chat_prompt)
+        request.max_tokens = request.max_completion_tokens or request.max_tokens
+        return await self._answer(http, request, served, prompt, ChatAnswer(served.name))
 
     async def completion(self, http: web.Request) -> web.StreamResponse:
-        def build(served: Served, request: CompletionRequest) -> Prompt:
+        def build(served: Served, request: CompletionRequest) -> RawPrompt:
             text = request.prompt if isinstance(request.prompt, str) else request.prompt[0]
-            return prompts.for_text(served, request, "completion", text)
+            return replace(served.text_prompt("completion", text), schema=request.json_schema)
 
-        request, prompt = await self._prompt(http, CompletionRequest, build)
-        return await self._answer(
-            http, request, prompt, TextAnswer(prompt, "text_completion"), request.max_tokens
-        )
+        request, served, prompt = await self._prompt(http, CompletionRequest, build)
+        return await self._answer(http, request, served, prompt, TextAnswer(served.name, "text_completion"))
 
     async def edit(self, http: web.Request) -> web.StreamResponse:
-        def build(served: Served, request: EditRequest) -> Prompt:
-            return prompts.for_text(served, request, "edit", request.input, request.instruction)
+        def build(served: Served, request: EditRequest) -> RawPrompt:
+            prompt = served.text_prompt("edit", request.input, request.instruction)
+            return replace(prompt, schema=request.json_schema)
 
-        request, prompt = await self._prompt(http, EditRequest, build)
-        return await self._answer(http, request, prompt, TextAnswer(prompt, "edit"), request.max_tokens)
+        request, served, prompt = await self._prompt(http, EditRequest, build)
+        return await self._answer(http, request, served, prompt, TextAnswer(served.name, "edit"))
 
     async def _prompt(
-        self, http: web.Request, kind: type[Kind], build: Callable[[Served, Kind], Prompt]
-    ) -> tuple[Kind, Prompt]:
+        self, http: web.Request, kind: type[Kind], build: Callable[[Served, Kind], Prompt | RawPrompt]
+    ) -> tuple[Kind, Served, Prompt | RawPrompt]:
         body = await _body(http)
         request = decode(body, kind)
-        served = self._catalogue.find(request.model)
+        served = await self._catalogue.find(request.model)
         work = partial(_timed, build, served, request)
         # A thread costs more than a usual render, so only those that could stall other streams get one.
         prompt = await asyncio.to_thread(work) if served.is_slow or len(body) > _LARGE_BODY else work()
         _log.debug("prompt for %s: %r", served.name, prompt.text)
-        return request, prompt
+        return request, served, prompt
 
-    def _reported(self, prompt: Prompt, broken: int) -> dict[str, str]:
-        if not (prompt.changes or broken):
-            return {}
-        rules = sorted({change.rule for change in prompt.changes}) + ["broken-marker"] * bool(broken)
+    def _reported(self, served: Served, prompt: Prompt | RawPrompt) -> dict[str, str]:
+        rules = sorted({change.rule for change in prompt.changes})
         for rule in rules:
-            self.metrics.changes.labels(prompt.served.name, rule).inc()
-        return {CHANGES_HEADER: ", ".join(rules)}
+            self.metrics.changes.labels(served.name, rule).inc()
+        return {CHANGES_HEADER: ", ".join(rules)} if rules else {}
 
     async def _answer(
-        self, http: web.Request, request: Request, prompt: Prompt, answer: TextAnswer, max_tokens: int | None
-    ) -> web.StreamResponse:
-        name = prompt.served.name
-        url = self._settings.backends.get(name) or self._settings.backend
-        if url is None:
-            raise Failure(503, f"{name} was added after start-up, so it has no engine: restart the server")
-        engine = await self.engines.get(url, name)
-        body, broken = await engine.body(prompt, request, max_tokens)
-        headers = self._reported(prompt, broken)
-        async with engine.backend.open(engine.path, body) as raw:
-            await engine.backend.check(raw)
-            generation = Generation(engine, raw)
-            try:
-                if request.stream:
-                    return await self._stream(http, request, answer, generation, headers)
-                deltas = answer.first()
-                while not answer.is_complete and (texts := await generation.read()) is not None:
-                    deltas += answer.feed("".join(texts))
-                whole = answer.whole(deltas + answer.finish(), generation)
-                return web.Response(body=whole, headers=headers, content_type="application/json")
-            finally:
-                self.metrics.tokens.labels(name, "prompt").inc(generation.prompt_tokens)
-                self.metrics.tokens.labels(name, "completion").inc(generation.completion_tokens)
-
-    async def _stream(
         self,
         http: web.Request,
         request: Request,
+        served: Served,
+        prompt: Prompt | RawPrompt,
         answer: TextAnswer,
-        generation: Generation,
-        headers: dict[str, str],
     ) -> web.StreamResponse:
-        response = web.StreamResponse(headers=_STREAM_HEADERS | headers)
-        await response.prepare(http)
-        try:
+        options = Options(stop=request.stops, **{name: getattr(request, name) for name in _OPTIONS})
+        async with aclosing(generate(await self._catalogue.backend(served), prompt, options)) as batches:
+            events: list[Any] = await anext(batches)
+            headers = self._reported(served, prompt)
+            if not request.stream:
+                async for batch in batches:
+                    events += batch
+                whole = answer.whole(deltas_of(events[:-1]), self._counted(served, events[-1]))
+                return web.Response(body=whole, headers=headers, content_type="application/json")
+            response = web.StreamResponse(headers=_STREAM_HEADERS | headers)
+            await response.prepare(http)
             await response.write(answer.events(answer.first()))
-            while not answer.is_complete and (texts := await generation.read()) is not None:
-                if deltas := [delta for text in texts for delta in answer.feed(text)]:
-                    await response.write(answer.events(deltas))
-            with_usage = bool(request.stream_options and request.stream_options.include_usage)
-            ending = answer.events(answer.finish()) + answer.last_events(generation, with_usage)
-        except Failure as failure:
-            self.metrics.stream_errors.inc()
-            ending = answer.events(answer.finish()) + event(failure.body())
-        await response.write_eof(ending)
-        return response
+            try:
+                while not (events and type(events[-1]) is Finish):
+                    await response.write(answer.events(deltas_of(events)))
+                    events = await anext(batches)
+                with_usage = bool(request.stream_options and request.stream_options.include_usage)
+                ending = answer.events(deltas_of(events[:-1]))
+                ending += answer.last_events(self._counted(served, events[-1]), with_usage)
+            except BackendError as error:
+                self.metrics.stream_errors.inc()
+                ending = event(Failure.of(error).body())
+            await response.write_eof(ending)
+            return response
+
+    def _counted(self, served: Served, finish: Finish) -> Finish:
+        self.metrics.tokens.labels(served.name, "prompt").inc(finish.prompt_tokens)
+        self.metrics.tokens.labels(served.name, "completion").inc(finish.completion_tokens)
+        return finish
+
+
+def _chat_prompt(served: Served, request: ChatRequest) -> Prompt:
+    return served.prompt(replace(decode_chat(asdict(request)), response_schema=request.json_schema))
 
 
 async def _body(http: web.Request) -> bytes:
@@ -165,7 +158,9 @@ async def _body(http: web.Request) -> bytes:
         raise Failure(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
 
 
-def _timed(build: Callable[[Served, Kind], Prompt], served: Served, request: Kind) -> Prompt:
+def _timed(
+    build: Callable[[Served, Kind], Prompt | RawPrompt], served: Served, request: Kind
+) -> Prompt | RawPrompt:
     start = time.perf_counter()
     try:
         return build(served, request)

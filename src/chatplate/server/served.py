@@ -1,49 +1,58 @@
 """The models that a server offers, kept in step with their files."""
 
+import asyncio
 import logging
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path, PurePath
 
+from chatplate.backends import Backend, BackendError, RawPrompt, detect
+from chatplate.backends.connection import unsupported
+from chatplate.backends.pool import PooledConnection, open_pool
+from chatplate.conversation import Request
 from chatplate.errors import Error, SourceError
-from chatplate.format import Format
 from chatplate.loading import files_of, load_all, reading_of
 from chatplate.loading.usable import require_working
-from chatplate.replies import calls_problem, needed_markers
-from chatplate.server.failures import Failure
+from chatplate.prompt import Prompt
 from chatplate.server.settings import Settings
 from chatplate.template import Template
 
+_RELOAD_SECONDS = 1.0
 _log = logging.getLogger("chatplate")
 
 
 class Served:
-    """One model, with all that requests need worked out ahead of them."""
+    """One model."""
 
     def __init__(self, template: Template, source: str, name: str | None) -> None:
         reading = reading_of(template)
         self.template = template
         self.name = name or (reading and reading.name) or _name_of(source)
-        self.prompts = {key: script.compile() for key, script in (reading.prompts if reading else {}).items()}
+        self._prompts = {
+            key: script.compile() for key, script in (reading.prompts if reading else {}).items()
+        }
         manifest = (reading and reading.manifest and reading.manifest.get("spec")) or {}
         self.context_length = (reading and reading.context_length) or manifest.get("contextLength")
         require_working(template.variant().renderer)
-        added = template.model.added_tokens()
-        self.knows_vocabulary = added is not None
-        formats = template.format, _tool_format(template)
-        texts = [token.text for token in added or ()]
-        self.stop = list(dict.fromkeys((*template.stop, *formats[1].stop)))
-        self.markers = sorted({marker for format in formats for marker in needed_markers(format, texts)})
-        self.calls_problem = calls_problem(formats[1])
+        self._raw = RawPrompt.of(self.prompt(Request([{"role": "user", "content": "Hi"}])))
         self.is_slow = False  # its last render held the event loop for too long
 
+    def prompt(self, request: Request) -> Prompt:
+        """All the costly work on a request, which may be given a thread."""
+        prompt = self.template.prompt(request)
+        _ = prompt.pieces
+        return prompt
 
-def _tool_format(template: Template) -> Format:
-    """A model's broken template for tools fails only the requests that have some."""
-    try:
-        return template.variant([]).format
-    except Error as error:
-        _log.error("requests with tools will be refused: %s", error)
-        return template.format
+    def text_prompt(self, kind: str, text: str, instruction: str = "") -> RawPrompt:
+        """Through the config's template of this kind. With none, the text is the client's own raw prompt."""
+        raw = replace(self._raw, text=text, pieces=None, stop=self.template.declared_stop)
+        if program := self._prompts.get(kind):
+            return raw.rendered(program.run, {"input": text, "instruction": instruction})
+        if kind == "edit":
+            raise unsupported("instruction", f"{self.name} has no edit template")
+        return raw
 
 
 def _name_of(source: str) -> str:
@@ -56,22 +65,54 @@ def _name_of(source: str) -> str:
 
 class Catalogue:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._by_source = {source: self._load(source) for source in settings.sources}
         self._stamps = {source: _stamps(models) for source, models in self._by_source.items()}
         self.models = _by_name(self._by_source)
+        self._backends: dict[str, Backend] = {}
 
     def _load(self, source: str) -> list[Served]:
-        templates = load_all(source, **self._settings.loading)
-        return [Served(template, source, self._settings.name) for template in templates]
+        templates = load_all(source, **self.settings.loading)
+        return [Served(template, source, self.settings.name) for template in templates]
 
-    def find(self, name: str | None) -> Served:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Holds the connections to the engines, and watches the files."""
+
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(_RELOAD_SECONDS)
+                await asyncio.to_thread(self.refresh)
+
+        async with open_pool(self.settings.timeout) as self._pool:
+            watcher = asyncio.create_task(watch())
+            yield
+            watcher.cancel()
+
+    async def backend(self, served: Served) -> Backend:
+        """An engine is detected when first needed, and again after it fails, so it may start after us."""
+        backend, settings, name = self._backends.get(served.name), self.settings, served.name
+        if backend is None or backend.connection.has_failed:
+            if (url := settings.backends.get(name) or settings.backend) is None:
+                raise BackendError(
+                    503, f"{name} was added after start-up, so it has no engine: restart the server"
+                )
+            connection = PooledConnection(self._pool, url, settings.backend_key)
+            backend = await detect(connection, name, settings.backend_model, settings.engine)
+            backend.context_length = served.context_length
+            self._backends[name] = backend
+        return backend
+
+    async def listed(self) -> list[Served]:
+        return list(self.models.values())
+
+    async def find(self, name: str | None) -> Served:
         """A lone model answers to any name, as in llama-server."""
         models = self.models
         if len(models) == 1:
             return next(iter(models.values()))
         if name not in models:
-            raise Failure(
+            raise BackendError(
                 404,
                 f"there is no model {name!r:.100}; there are: {', '.join(models)}",
                 "model",

@@ -1,0 +1,100 @@
+"""HTTP to an engine, and its failures. `serve` sends it with aiohttp, and `check` with httpx."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Any, ClassVar
+
+import msgspec
+
+from chatplate.errors import Error
+
+Response = tuple[int, AsyncIterator[bytes]]  # the status and the body
+
+_LONGEST_LINE = 64 << 20
+_log = logging.getLogger("chatplate")
+
+
+class BackendError(Error):
+    """A request that cannot be answered, with the HTTP status that a client should get."""
+
+    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.param = param
+        self.code = code
+
+
+def unsupported(field: str, reason: str) -> BackendError:
+    return BackendError(400, f"{field} cannot be honoured: {reason}", field, "unsupported_parameter")
+
+
+def refusal(said: Any, status: int = 500) -> BackendError:
+    """The engine's own error, from the body of a response or a line of a stream."""
+    error = said.get("error", said) if isinstance(said, dict) else said
+    message = f"{error.get('message', error) if isinstance(error, dict) else error!s:.500}"
+    if status in (400, 413, 422):
+        code = "context_length_exceeded" if "context" in message else None
+        return BackendError(400, f"the engine refuses this request: {message}", code=code)
+    return BackendError(429 if status == 429 else 502, f"the engine failed: {message}")
+
+
+class Connection(ABC):
+    errors: ClassVar[type[Exception]]  # what the HTTP library raises
+
+    def __init__(self, url: str, key: str | None) -> None:
+        self.url = url.rstrip("/").removesuffix("/v1")
+        self.headers = {"Content-Type": "application/json"}
+        if key:
+            self.headers["Authorization"] = f"Bearer {key}"
+        self.has_failed = False
+
+    @abstractmethod
+    def send(self, url: str, data: bytes | None) -> AbstractAsyncContextManager[Response]:
+        """A POST, or a GET if there is no data. Leaving early hangs up, so the engine drops its work."""
+
+    @contextmanager
+    def failing(self) -> Iterator[None]:
+        """The backend's address is for the log, not for clients."""
+        try:
+            yield
+        except TimeoutError:
+            raise BackendError(504, "the engine did not answer in time") from None
+        except (self.errors, msgspec.DecodeError, EOFError) as error:
+            self.has_failed = True
+            _log.error("the engine failed: %s", error if isinstance(error, OSError) else type(error).__name__)
+            raise BackendError(502, "the engine is unreachable, or broke off its answer") from None
+
+    async def ask(self, path: str, body: Any = None) -> Any:
+        """The answer's JSON. None if there is no such route to GET."""
+        with self.failing():
+            data = None if body is None else msgspec.json.encode(body)
+            async with self.send(self.url + path, data) as (status, chunks):
+                if status == 404 and body is None:
+                    return None
+                return msgspec.json.decode(await _read(status, chunks))
+
+    async def lines(self, path: str, body: Any) -> AsyncGenerator[list[bytes]]:
+        """The lines of a streamed answer, as many at a time as have come. Use it inside `failing`."""
+        async with self.send(self.url + path, msgspec.json.encode(body)) as (status, chunks):
+            if status != 200:
+                await _read(status, chunks)
+            rest = b""
+            async for chunk in chunks:
+                *lines, rest = (rest + chunk).split(b"\n")
+                if len(rest) > _LONGEST_LINE:
+                    raise EOFError
+                yield lines
+            if rest:
+                yield [rest]
+
+
+async def _read(status: int, chunks: AsyncIterator[bytes]) -> bytes:
+    body = b"".join([chunk async for chunk in chunks])
+    if status == 200:
+        return body
+    try:
+        raise refusal(msgspec.json.decode(body), status)
+    except msgspec.DecodeError:
+        raise refusal(body.decode(errors="replace"), status) from None

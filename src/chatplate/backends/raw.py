@@ -1,0 +1,83 @@
+"""A prompt as an engine's raw route takes it."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from chatplate.fitting import Change
+from chatplate.model import Model
+from chatplate.prompt import Prompt
+from chatplate.tokens import Encoder, Piece
+
+# Where the vocabulary is unknown, what is spelled like this is taken for a control token too.
+_LIKELY_TOKEN = re.compile(
+    r"<[|｜][^<>\s]{1,60}[|｜]>|</?s>|<(?:[be]os|unk|pad|\w+_of_\w+)>|\[/?[A-Z_]{4,30}\]"
+)
+_SPLINT = f"\ue000{os.urandom(4).hex()}\ue000"
+
+
+@dataclass(slots=True)
+class RawPrompt:
+    text: str
+    pieces: list[Piece] | None  # None if every control token in the text is meant as one
+    model: Model
+    encoder: Encoder
+    markers: re.Pattern[str]  # what must not become a token when it is in a piece of text
+    stop: tuple[str, ...]
+    schema: dict[str, Any] | None = None  # what the reply must fit
+    changes: tuple[Change, ...] = ()
+
+    @classmethod
+    def of(cls, prompt: Prompt) -> "RawPrompt":
+        model, encoder, pieces = prompt.variant.model, prompt.variant.encoder, prompt.pieces
+        markers = encoder.controls.pattern
+        if model.added_tokens() is None:
+            markers = _with_likely_tokens(markers)
+            if pieces is None and _LIKELY_TOKEN.search(encoder.controls.pattern.sub("\0", prompt.text)):
+                pieces = encoder.pieces(prompt.text, set())
+        return cls(
+            prompt.text, pieces, model, encoder, markers, tuple(prompt.stop), prompt.request.response_schema
+        )
+
+    def extended(self, reply: str) -> "RawPrompt":
+        """With the start of the reply, which the model is to go on from."""
+        pieces = self.pieces and self.pieces + self.encoder.pieces(reply, set())
+        return replace(self, text=self.text + reply, pieces=pieces)
+
+    def rendered(self, render: Callable[[dict[str, str]], str], texts: dict[str, str]) -> "RawPrompt":
+        """Another prompt for the same model, in which no marker of `texts` is a token."""
+        splinted = render({key: self.markers.sub(_splinted, text) for key, text in texts.items()})
+        pieces = None
+        if _SPLINT in splinted:
+            pieces = self.encoder.pieces(splinted, set())
+            pieces = [piece._replace(text=piece.text.replace(_SPLINT, "")) for piece in pieces]
+        return replace(self, text=splinted.replace(_SPLINT, ""), pieces=pieces)
+
+    def with_broken_markers(self) -> str:
+        """For an engine that takes only text: a zero-width space keeps each marker from being a token."""
+        if self.pieces is None:
+            return self.text
+        texts = []
+        for text, is_control in self.pieces:
+            # One marker can hide another that starts inside it.
+            while not is_control and (broken := self.markers.sub(_broken, text)) != text:
+                text = broken
+            texts.append(text)
+        return "".join(texts)
+
+
+@lru_cache(maxsize=64)
+def _with_likely_tokens(known: re.Pattern[str]) -> re.Pattern[str]:
+    return re.compile(f"{known.pattern}|{_LIKELY_TOKEN.pattern}")
+
+
+def _splinted(marker: re.Match[str]) -> str:
+    return marker[0][0] + _SPLINT + marker[0][1:]
+
+
+def _broken(marker: re.Match[str]) -> str:
+    text = marker[0]
+    return text if "\u200b" in text or len(text) < 2 else f"{text[0]}\u200b{text[1:]}"
