@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chatplate.errors import SourceError
 
@@ -40,7 +40,8 @@ class Vocabulary:
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         return None
 
-    def tokenizer_file(self) -> Path | None:
+    def tokenizer(self) -> dict[str, Any] | None:
+        """What a tokenizer.json holds. It is large, so it is read anew each time."""
         return None
 
 
@@ -81,10 +82,10 @@ class Model:
         """None when the vocabulary is unknown."""
         return self.vocabulary.added_tokens()
 
-    def tokenizer_file(self) -> Path:
-        """The local path of the model's `tokenizer.json`."""
-        if path := self.vocabulary.tokenizer_file():
-            return path
+    def tokenizer(self) -> dict[str, Any]:
+        """The model's tokenizer.json, parsed, or one that does what its GGUF's vocabulary does."""
+        if spec := self.vocabulary.tokenizer():
+            return spec
         raise SourceError(
             f"{self.name or 'this template'} has no tokenizer.json: name one with --tokenizer "
             "(tokenizer= in Python), as a file, a model folder or a Hub id"

@@ -110,9 +110,9 @@ def test_a_model_of_a_running_ollama(ollama, tmp_path, monkeypatch):
 def test_a_tokenizer_for_a_gguf_or_a_bare_template(smollm2_folder, tmp_path):
     path = sample_gguf(tmp_path / "m.gguf", labelled("own"))
     with pytest.raises(chatplate.SourceError, match="--tokenizer"):
-        chatplate.load(path).model.tokenizer_file()
+        chatplate.load(labelled("own")).encode(HI)
     renamed = shutil.copy(smollm2_folder / "tokenizer.json", tmp_path / "other.json")
-    assert chatplate.load(path, tokenizer=renamed).model.tokenizer_file() == renamed
+    assert chatplate.load(path, tokenizer=renamed).encode(HI)[-3:] == [845, 42, 26843]
     assert chatplate.load(path, tokenizer=smollm2_folder).model.special_tokens["eos_token"] == "</s>"
     bare = chatplate.load(labelled("") + "{{ eos_token }}", tokenizer=smollm2_folder)
     assert bare.render(HI) == ":Hi<|im_end|>"

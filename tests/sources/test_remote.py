@@ -89,7 +89,7 @@ def test_the_hub_gives_small_files_only_and_then_works_offline(smollm2_folder, t
 def test_a_revision_and_a_file_on_the_hub(smollm2_folder):
     template = chatplate.load(f"hf://{SMOLLM2}@{smollm2_folder.name}/tokenizer_config.json")
     assert template.render(HI) == chatplate.load(smollm2_folder).render(HI)
-    assert template.model.tokenizer_file() == smollm2_folder / "tokenizer.json"
+    assert template.encode(HI) == chatplate.load(smollm2_folder).encode(HI)
 
 
 def test_a_private_repository_of_ggufs_is_read_by_ranges(large_gguf, tmp_path):

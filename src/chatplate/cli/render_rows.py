@@ -17,7 +17,7 @@ def render_rows(job: Job, name: str, output: BinaryIO, processes: int | None) ->
     """Whether every row was written."""
     label = input_label(name)
     if job.output != "text":
-        job.template.model.tokenizer_file()  # its absence is one error, not one for each row
+        job.template.model.tokenizer()  # its absence is one error, not one for each row
     written = failed = 0
     examples: dict[str, Note] = {}
     counts: Counter[str] = Counter()

@@ -94,8 +94,9 @@ class FolderVocabulary(Vocabulary):
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         return self._added_tokens
 
-    def tokenizer_file(self) -> Path | None:
-        return self._tokenizer_file
+    def tokenizer(self) -> dict[str, Any] | None:
+        path = self._tokenizer_file
+        return path and parse_tokenizer(read_text(path, MAX_TOKENIZER_BYTES), path)
 
     @cached_property
     def end_tokens(self) -> tuple[str, ...]:
@@ -172,6 +173,33 @@ def read_outline(path: Path | None) -> dict[str, Any]:
         # The slow way, which says what is wrong and where.
         whole = parse_object(text, path)
         return {key: whole.get(key) for key in outline}
+
+
+def parse_tokenizer(text: str, name: object) -> dict[str, Any]:
+    """The parts that chatplate edits are checked here, and the rest by `tokenizers`."""
+    import msgspec
+
+    class Token(msgspec.Struct):
+        id: int
+        content: str
+
+    class Words(msgspec.Struct):
+        vocab: dict[str, int] | list[tuple[str, float]]
+        merges: list[str | tuple[str, str]] = []
+        unk_token: str | None = None
+        continuing_subword_prefix: str | None = None
+
+    class Tokenizer(msgspec.Struct):
+        model: Words
+        added_tokens: list[Token] = []
+
+    try:
+        msgspec.json.decode(text, type=Tokenizer)
+        spec: dict[str, Any] = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        parse_object(text, name)  # which names the line, or a Git LFS pointer
+        raise SourceError(f"{name}: not a usable tokenizer: {error}") from None
+    return spec
 
 
 def _puts_token_first(processor: Any, token: str) -> bool:

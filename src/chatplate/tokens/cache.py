@@ -1,8 +1,6 @@
 """Remembers the ids of texts, within a bound."""
 
-from collections.abc import Callable, Iterable
-from functools import reduce
-from operator import iadd
+from collections.abc import Callable
 from threading import Lock
 
 Encode = Callable[[list[str]], list[list[int]]]
@@ -33,7 +31,3 @@ class Cache:
                 if self.weight > self._capacity:
                     self._table, self.weight = {}, 0
         return list(map(table.__getitem__, texts))
-
-
-def joined(lists: Iterable[list[int]]) -> list[int]:
-    return reduce(iadd, lists, [])

@@ -1,127 +1,110 @@
-"""From a prompt that is cut at its control tokens to the ids that the whole would have."""
+"""From a prompt that is cut at its control tokens to the ids that the whole would have, and back."""
 
-from bisect import bisect_left, bisect_right
-from functools import cached_property
-from itertools import accumulate
-from operator import itemgetter
+import re
+from collections.abc import Iterable
 
-from tokenizers import Encoding, Tokenizer
+import msgspec
 
+from chatplate.errors import MessageError
 from chatplate.files import utf8
 from chatplate.model import Model
-from chatplate.tokens.text import TextTokenizer, load_tokenizer
-from chatplate.tokens.tracer import Span
-from chatplate.tokens.words import keeps_text
+from chatplate.tokens import releases
+from chatplate.tokens.aliases import added_tokens, aliases_for, renamed
+from chatplate.tokens.places import Tokens, Widths
+
+_ALIAS = re.compile("\ue000[0-9a-f]+\ue001")
 
 
 class PromptTokenizer:
     """`parts` are text and control tokens by turns, starting and ending with text."""
 
     def __init__(self, model: Model, controls: frozenset[str]) -> None:
-        self._model = model
-        tokenizer = load_tokenizer(model)
-        added = tokenizer.get_added_tokens_decoder()
-        tokens = {token_id: token for token_id, token in added.items() if token.content in controls}
-        self._ids = {token.content: token_id for token_id, token in tokens.items()}
-        self._knows_all = len(self._ids) == len(controls)
-        # Whether one of these is a token at all depends on the text around it.
-        normalizes = not keeps_text(tokenizer)
-        self._fickle = {t.content for t in tokens.values() if t.single_word or (t.normalized and normalizes)}
-        self._bos = model.special_tokens.get("bos_token", "") if model.adds_bos else ""
-        self._text = TextTokenizer(tokenizer, tokens)
+        spec = model.tokenizer()
+        added = added_tokens(spec, model)
+        tokens = [token for token in added if token["content"] in controls]
+        self._aliases = aliases_for([token["content"] for token in tokens])
+        self._texts = {alias: text for text, alias in self._aliases.items()}
+        text = msgspec.json.encode(renamed(spec, added, self._aliases)).decode()
+        self._tokenizer = releases.build(text, f"the tokenizer of {model.name or 'this template'}")
+        self._ids: dict[str, int] = {
+            text: self._tokenizer.inner.token_to_id(alias) for text, alias in self._aliases.items()
+        }
+        self._widths = Widths(self._tokenizer.inner.id_to_token, spec, added, self._ids.values())
+        # Whether one of these is a token at all depends on the text around it: some of Llama 2's fine-tunes
+        # know `</s>` only after a space.
+        normalizes = spec.get("normalizer") not in (None, {"type": "NFC"})
+        self._fickle = {
+            token["content"]
+            for token in tokens
+            if token.get("single_word") or (token.get("normalized") and normalizes)
+        }
+        self._regular = len(self._ids) == len(controls) and not self._fickle
+        bos = model.special_tokens.get("bos_token", "") if model.adds_bos else ""
+        self._bos = bos if bos in self._ids else None
 
-    def encode(self, parts: list[str]) -> list[int]:
-        parts = self._checked(parts)
-        ids = self._start(parts)
-        if whole := self._whole(parts):
-            return [*ids, *whole.ids]
-        encoded = self._text.encode(self._in_context(parts))
-        for text_ids, token in zip(encoded, parts[1::2], strict=False):
-            ids += text_ids
-            ids.append(self._ids[token])
-        ids += encoded[-1]
-        return ids
+    def encode(self, parts: list[str], bos: bool = True) -> list[int]:
+        """With `bos`, BOS comes first if the model wants one and the template wrote none."""
+        parts = parts if self._regular else self._matched(parts)
+        ids = self._encode(parts)
+        return self._start(parts) + ids if bos and self._bos else ids
 
-    def encode_with_mask(self, parts: list[str], spans: list[Span]) -> tuple[list[int], list[int]]:
-        """A token is in the mask if any of it is in one of `spans`, which are in order and apart."""
-        parts = self._checked(parts)
-        ids = self._start(parts)
-        mask = [0] * len(ids)
-        if whole := self._whole(parts):
-            return ids + whole.ids, mask + _covered(whole.offsets, spans, 0)
+    def tokenize(self, parts: list[str]) -> Tokens:
+        """`encode`'s ids, and where they are in the text."""
+        parts = parts if self._regular else self._matched(parts)
+        start, ids = self._start(parts), self._encode(parts)
+        controls = list(map(self._ids.__getitem__, parts[1::2]))
+        return Tokens(start + ids if start else ids, len(start), parts, controls, self._encode, self._widths)
 
-        texts = self._in_context(parts)
-        edges = [0, *accumulate(map(len, parts))]
-        ends = [end for _, end in spans]
-        for index, part in enumerate(parts):
-            start, end = edges[index : index + 2]
-            inside = spans[bisect_right(ends, start) : bisect_right(ends, end) + 1]
-            inside = [span for span in inside if span[0] < end]
-            if index % 2:
-                ids.append(self._ids[part])
-                mask.append(int(bool(inside)))
-            elif not inside or not part:
-                ids += self._text.encode([texts[index // 2]])[0]
-                mask += [0] * (len(ids) - len(mask))
-            else:
-                some, offsets = self._text.encode_with_offsets(texts[index // 2])
-                lead = self._text.after.get(parts[index - 1], "") if index else ""
-                ids += some
-                mask += _covered(offsets, inside, start - len(lead))
-        return ids, mask
+    def encode_with_mask(self, parts: list[str], spans: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
+        tokens = self.tokenize(parts)
+        return tokens.ids, tokens.mask(spans)
 
-    def _checked(self, parts: list[str]) -> list[str]:
-        """With the markers that this tokenizer lacks put back among the text."""
-        if self._knows_all:
-            return parts
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text, control tokens included."""
+        ids, inner = list(ids), self._tokenizer.inner
+        for token_id in ids:
+            if (
+                type(token_id) is not int
+                or not 0 <= token_id < 1 << 32
+                or inner.id_to_token(token_id) is None
+            ):
+                raise MessageError(f"{token_id!r:.40} is not the id of a token of this model")
+        text = inner.decode(ids, skip_special_tokens=False)
+        return _ALIAS.sub(lambda alias: self._texts.get(alias[0], alias[0]), text)
+
+    def token_id(self, text: str) -> int | None:
+        """The id of the token that the vocabulary spells so."""
+        token_id: int | None = self._tokenizer.inner.token_to_id(self._aliases.get(text, text))
+        return token_id
+
+    def _encode(self, parts: list[str]) -> list[int]:
+        aliased = parts.copy()
+        aliased[1::2] = map(self._aliases.__getitem__, parts[1::2])
+        try:
+            return self._tokenizer.encode(aliased)
+        except (TypeError, UnicodeEncodeError):
+            utf8("".join(parts))  # names a lone surrogate, if that is the cause
+            raise
+
+    def _start(self, parts: list[str]) -> list[int]:
+        written = len(parts) > 1 and parts[1] == self._bos and not parts[0].strip()
+        return [self._ids[self._bos]] if self._bos and not written else []
+
+    def _matched(self, parts: list[str]) -> list[str]:
+        """With the markers that this tokenizer would not take for tokens put back among the text."""
         groups = [[parts[0]]]
-        for token, text in zip(parts[1::2], parts[2::2], strict=True):
-            if token in self._ids:
+        for index in range(1, len(parts), 2):
+            token, text = parts[index : index + 2]
+            if token in self._ids and (token not in self._fickle or self._matches_here(parts, index)):
                 groups += [token], [text]
             else:
                 groups[-1] += token, text
         return list(map("".join, groups))
 
-    def _start(self, parts: list[str]) -> list[int]:
-        """BOS, if the model wants one and the template wrote none."""
-        written = len(parts) > 1 and parts[1] == self._bos and not parts[0].strip()
-        return [self._ids[self._bos]] if self._bos in self._ids and not written else []
-
-    def _in_context(self, parts: list[str]) -> list[str]:
-        after, before = self._text.after, self._text.before
-        if not (after or before):
-            return parts[::2]
-        tokens = parts[1::2]
-        return [
-            f"{after.get(left, '')}{text}{before.get(right, '')}"
-            for left, text, right in zip(["", *tokens], parts[::2], [*tokens, ""], strict=True)
-        ]
-
-    def _whole(self, parts: list[str]) -> Encoding | None:
-        """The prompt encoded in one go, if a fickle token calls for that and the text adds no token."""
-        if not self._fickle or self._fickle.isdisjoint(parts[1::2]):
-            return None
-        prompt = "".join(parts)
-        utf8(prompt)
-        encoding = self._plain.encode(prompt, add_special_tokens=False)
-        edges = list(accumulate(map(len, parts)))
-        own = dict(zip(edges[::2], parts[1::2], strict=False))
-        names = {token_id: text for text, token_id in self._ids.items()}
-        for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-            if token_id in names and own.get(prompt.find(names[token_id], start, end)) != names[token_id]:
-                return None
-        return encoding
-
-    @cached_property
-    def _plain(self) -> Tokenizer:
-        return load_tokenizer(self._model)
-
-
-def _covered(offsets: list[Span], spans: list[Span], shift: int) -> list[int]:
-    """For each token, whose offsets count from `shift`, whether it overlaps a span."""
-    mask = [0] * len(offsets)
-    for start, end in spans:
-        first = bisect_right(offsets, start - shift, key=itemgetter(1))
-        last = bisect_left(offsets, end - shift, key=itemgetter(0))
-        mask[first:last] = [1] * (last - first)
-    return mask
+    def _matches_here(self, parts: list[str], index: int) -> bool:
+        before, token, after = parts[index - 1 : index + 2]
+        if not before and index > 1 and parts[index - 2] in self._fickle:
+            before = parts[index - 2]
+        probe = before[-1:] + self._aliases[token] + after[:1]
+        utf8(before[-1:] + after[:1])
+        return self._ids[token] in self._tokenizer.encode([probe])
