@@ -7,6 +7,8 @@ from chatplate.probing.markers import MARKER, atoms, shared_end, shared_start
 
 # Slots in learned text.
 NAME, ID, INDEX, KEY = "{{name}}", "{{id}}", "{{index}}", "{{key}}"
+# Two more, for the parts of a header that a model chooses: one word, and any short text.
+WORD, ANY = "{{word}}", "{{any}}"
 SLOT = re.compile(r"(\{\{[a-z]+\}\})")
 
 _LONGEST_ATOM = 64

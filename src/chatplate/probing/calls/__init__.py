@@ -1,15 +1,17 @@
 """Learns how a template writes tool definitions, calls and results."""
 
-from chatplate.probing.calls.arguments import ArgumentFormat
-from chatplate.probing.calls.calls import ToolFormat, probe_tools
-from chatplate.probing.calls.definitions import DefinitionFormat, probe_definitions
+from chatplate.probing.calls.calls import ToolFormat, ToolUse, probe_calls, probe_tools
+from chatplate.probing.calls.definitions import DefinitionFormat
 from chatplate.probing.calls.results import ResultFormat
+from chatplate.probing.calls.syntax import ArgumentFormat, CallSyntax
 
 __all__ = [
     "ArgumentFormat",
+    "CallSyntax",
     "DefinitionFormat",
     "ResultFormat",
     "ToolFormat",
-    "probe_definitions",
+    "ToolUse",
+    "probe_calls",
     "probe_tools",
 ]

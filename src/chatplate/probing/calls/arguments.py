@@ -1,15 +1,11 @@
 """Learns how a template writes a call's arguments."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
 
 from chatplate.conversation.samples import ARGUMENTS
 from chatplate.probing.alignment import KEY
+from chatplate.probing.calls.syntax import ArgumentFormat, Spelling, Style
 from chatplate.probing.markers import shared_end, shared_start
-
-Style = Literal["json", "python", "string", "pairs"]
-Spelling = Literal["json", "python", "tags", "other"]
 
 _KEYS = list(ARGUMENTS)
 _VALUES = [str(value) for value in ARGUMENTS.values()]
@@ -24,25 +20,6 @@ _STYLES: dict[str, Style] = {'"': "json", "'": "python", '\\"': "string"}
 # Rendered once more, to see what becomes of awkward characters and of a list.
 _AWKWARD_TEXT = "Vzq\"'<\na"
 AWKWARD = {_KEYS[0]: _AWKWARD_TEXT, _KEYS[1]: [_VALUES[1]]}
-
-
-@dataclass(frozen=True)
-class ArgumentFormat:
-    """An object ("json", "python", or "string": JSON inside a JSON string), or "pairs" written one by one.
-
-    A pair is `before + value + after`, where `{{key}}` stands for the argument's name.
-    """
-
-    style: Style
-    separator: str  # between two arguments
-    colon: str = ""  # between an object's key and its value
-    before_text: str = ""  # around a string
-    after_text: str = ""
-    before_other: str = ""  # around any other value
-    after_other: str = ""
-    escapes: bool = True  # quotes in a string are escaped
-    guard: tuple[str, str] = ("", "")  # also around a string that holds markup
-    lists: Spelling = "json"  # how a list or an object is spelled as a value; "tags": as pairs in the pair
 
 
 def find_arguments(turn: str, awkward_turn: str) -> tuple[ArgumentFormat, list[str]] | None:

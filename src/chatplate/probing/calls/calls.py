@@ -1,36 +1,31 @@
-"""Learns how a template writes a turn of calls."""
+"""Learns how a template writes a turn of calls, and chooses the syntax that its model is to use."""
 
-from dataclasses import asdict, dataclass
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from typing import Any
 
-from chatplate.conversation.samples import ANSWER, ANSWERING, ARGUMENTS, TOOLS, calling
-from chatplate.probing.alignment import ID, NAME, SLOT, first_atom, markers_in, repetition, slotted
-from chatplate.probing.calls.arguments import AWKWARD, ArgumentFormat, find_arguments
+from chatplate.conversation import plain_conversation
+from chatplate.conversation.samples import ANSWER, ANSWERING, ARGUMENTS, ASKING, NAMES, TOOLS, calling
+from chatplate.errors import Error
+from chatplate.probing.alignment import ID, INDEX, NAME, SLOT, first_atom, markers_in, repetition, slotted
+from chatplate.probing.calls.arguments import AWKWARD, find_arguments
 from chatplate.probing.calls.definitions import DefinitionFormat, probe_definitions
+from chatplate.probing.calls.known import BARE_JSON, HERMES, native_syntaxes, variant_syntaxes
 from chatplate.probing.calls.results import ResultFormat, probe_results
+from chatplate.probing.calls.syntax import CallSyntax
 from chatplate.probing.markers import MARKER, shared_end
 from chatplate.probing.prober import Prober, after_question
 from chatplate.probing.reasoning import ReasoningFormat, probe_reasoning, reply_in
 
 
 @dataclass(frozen=True)
-class ToolFormat:
-    """A turn is `opening`, calls (`before + arguments + after`) with `separator`, `closing` and `turn_end`.
+class ToolFormat(CallSyntax):
+    """The calls that a template itself writes, and what surrounds them."""
 
-    It starts where the generation prompt and the reasoning block end. In all its text, `{{name}}`, `{{id}}`
-    and `{{index}}` stand for a call's function, its id, and its place counted from 0.
-    """
-
-    opening: str
-    before: str
-    arguments: ArgumentFormat
-    after: str
-    separator: str
-    closing: str
-    turn_end: str
+    turn_end: str  # follows `closing`
     end: str  # the marker at which the model stops after its calls, or ""
-    parallel: bool  # a turn can hold several calls
-    after_content: str | None  # stands for `opening` after the turn's own text; None if that is not put first
     results: ResultFormat | None
     definitions: DefinitionFormat | None
 
@@ -38,16 +33,61 @@ class ToolFormat:
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class ToolUse:
+    """How the model calls tools, whether or not its template knows of them."""
+
+    syntax: CallSyntax  # the one in force. It gives the function's name before the arguments
+    variants: tuple[CallSyntax, ...]  # other spellings that are read
+    lists_tools: bool  # the template describes the tools on offer
+    writes_calls: bool  # it writes an assistant's `tool_calls`
+
+    @property
+    def is_native(self) -> bool:
+        return self.lists_tools and self.writes_calls
+
+
+def probe_calls(prober: Prober, tools: ToolFormat | None, tokens: Callable[[], Iterable[str]]) -> ToolUse:
+    """The template's own syntax wins, then one that its markers show, then one that the vocabulary shows.
+
+    `tokens` gives the vocabulary's added tokens, which may cost a download.
+    """
+    source, offered = prober.renderer.script.source, _offered(prober)
+    known = [_name_first(tools)] if tools else []
+    known += native_syntaxes([source])
+    known = known or native_syntaxes(tokens())
+    # With its tools listed but no syntax shown, a model has been told of no marker.
+    known = known or ([BARE_JSON, HERMES] if offered else [HERMES])
+    syntax, *variants = dict.fromkeys(known + variant_syntaxes(source))
+    if not offered and syntax is HERMES:
+        variants.append(BARE_JSON)  # a model that was not trained on the tags often leaves them out
+    return ToolUse(syntax, tuple(variants), bool(offered), bool(tools or _native_turn(prober, offered)))
+
+
+def _name_first(tools: ToolFormat) -> CallSyntax:
+    syntax = CallSyntax(*(getattr(tools, field.name) for field in fields(CallSyntax)))
+    if NAME in syntax.before:
+        return syntax
+    if envelope := syntax.envelope:  # an object's keys can come in any order
+        keys = {role: json.dumps(key) for key, role in envelope.roles.items()}
+        before = f'{envelope.before}{keys["name"]}: "{NAME}", {keys["arguments"]}: '
+        return replace(syntax, before=before, after="}" + envelope.after)
+    # Kimi K2 writes only the call's id, and the model puts the name in it: `functions.tide:0`.
+    return replace(syntax, before=syntax.before.replace(ID, f"functions.{NAME}:{INDEX}"))
+
+
 def probe_tools(prober: Prober) -> ToolFormat | None:
     """None if the template writes no call."""
-    turn = _call_turn(prober)
-    found = turn and find_arguments(turn, after_question(prober, [calling(1, AWKWARD)], tools=TOOLS))
+    offered = _offered(prober)
+    render = partial(after_question, prober, tools=offered)
+    turn = _native_turn(prober, offered)
+    found = turn and find_arguments(turn, render([calling(1, AWKWARD)]))
     if not found:
         return None
     arguments, (lead, *middle, trail) = found
     reasoning = probe_reasoning(prober)
-    lead = reply_in(lead, after_question(prober, tools=TOOLS, generation_prompt=True), reasoning)
-    plain_end = after_question(prober, [ANSWERING], tools=TOOLS).partition(ANSWER)[2]
+    lead = reply_in(lead, render(generation_prompt=True), reasoning)
+    plain_end = render([ANSWERING]).partition(ANSWER)[2]
 
     if middle:
         opening, before, after, separator, rest = repetition(lead, middle[0], trail)
@@ -58,7 +98,7 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
     if NAME not in before + after and ID not in before:
         return None
 
-    results = probe_results(prober, 2 if middle else 1, turn_end)
+    result_format = probe_results(render, 2 if middle else 1, turn_end)
     return ToolFormat(
         opening,
         before,
@@ -66,19 +106,30 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
         after,
         separator,
         closing,
-        turn_end,
-        end=_end_marker(turn_end, results),
         parallel=bool(middle),
-        after_content=_after_content(prober, before, reasoning),
-        results=results,
+        after_content=_after_content(render([calling(1, content=ANSWER)]), before, reasoning),
+        turn_end=turn_end,
+        end=_end_marker(turn_end, result_format),
+        results=result_format,
         definitions=probe_definitions(prober),
     )
 
 
-def _call_turn(prober: Prober) -> str:
-    """A turn of two calls or, if the template refuses that, of one."""
-    turns = (slotted(after_question(prober, [calling(count)], tools=TOOLS)) for count in (2, 1))
-    return next((turn for turn in turns if ARGUMENTS["kzqa"] in turn), "")
+def _offered(prober: Prober) -> list[dict[str, Any]] | None:
+    """The sample tools, if the template lists them. DeepSeek R1 does not, and still writes calls."""
+    return TOOLS if NAMES[0] in (prober.render([ASKING], tools=TOOLS) or "") else None
+
+
+def _native_turn(prober: Prober, tools: list[dict[str, Any]] | None) -> str:
+    """A turn of two calls or else of one, unless fitting has to split it or to write its calls as text."""
+    for count in (2, 1):
+        try:
+            chat = prober.fitter.fit(plain_conversation([ASKING, calling(count)], tools)).chat
+        except Error:
+            continue
+        if any(len(message.get("tool_calls") or ()) == count for message in chat.messages):
+            return slotted(after_question(prober, [calling(count)], tools=tools))
+    return ""
 
 
 def _split_turn_end(trail: str, plain_end: str) -> tuple[str, str]:
@@ -98,8 +149,8 @@ def _end_marker(turn_end: str, results: ResultFormat | None) -> str:
     return opener if MARKER.fullmatch(opener) and not SLOT.search(opener) else ""
 
 
-def _after_content(prober: Prober, before: str, reasoning: ReasoningFormat | None) -> str | None:
-    turn = slotted(after_question(prober, [calling(1, content=ANSWER)], tools=TOOLS))
+def _after_content(turn: str, before: str, reasoning: ReasoningFormat | None) -> str | None:
+    turn = slotted(turn)
     _, found, rest = turn.partition(ANSWER)
     if reasoning and rest.lstrip().startswith(reasoning.close.strip()) and reasoning.open.strip() in turn:
         return None  # the text was written as reasoning

@@ -1,12 +1,12 @@
 """Learns how a template writes the results of calls."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from chatplate.conversation.samples import ARGUMENTS, RESULTS, TOOLS, calling, results
+from chatplate.conversation.samples import ARGUMENTS, RESULTS, calling, results
 from chatplate.probing.alignment import beyond, repetition, slotted
 from chatplate.probing.markers import shared_start
-from chatplate.probing.prober import Prober, after_question
 
 _LAST_VALUE = str(ARGUMENTS["kzqd"])
 
@@ -25,26 +25,26 @@ class ResultFormat:
     call_end: str  # what stands for the call turn's `turn_end` when results follow it
 
 
-def probe_results(prober: Prober, calls: int, turn_end: str) -> ResultFormat | None:
-    """None if the template writes no result."""
+def probe_results(render: Callable[..., str], calls: int, turn_end: str) -> ResultFormat | None:
+    """None if the template writes no result. `render` gives the text of turns after a user's message."""
     call = calling(calls)
     for given in ([call, *results(2)], [call, *results(1)]):
-        text = slotted(after_question(prober, given, tools=TOOLS))
+        text = slotted(render(given))
         if RESULTS[0] in text:
             break
     else:
         return None
     lead, *middle, trail = re.split("|".join(RESULTS), text)
-    call_trail = slotted(after_question(prober, [call], tools=TOOLS)).rpartition(_LAST_VALUE)[2]
+    call_trail = slotted(render([call])).rpartition(_LAST_VALUE)[2]
     lead = beyond(lead.rpartition(_LAST_VALUE)[2], call_trail.removesuffix(turn_end))
     call_end = shared_start(lead, turn_end)
     lead = lead.removeprefix(call_end)
 
-    prompted = slotted(after_question(prober, given, tools=TOOLS, generation_prompt=True))
+    prompted = slotted(render(given, generation_prompt=True))
     quotes = [call, {**given[1], "content": f'{RESULTS[0]}"'}, *given[2:]]
     return ResultFormat(
         *(repetition(lead, middle[0], trail) if middle else ("", lead, trail, "", "")),
         generation_prompt=prompted.removeprefix(shared_start(prompted, text)),
-        quoted=f'{RESULTS[0]}\\"' in after_question(prober, quotes, tools=TOOLS),
+        quoted=f'{RESULTS[0]}\\"' in render(quotes),
         call_end=call_end,
     )
