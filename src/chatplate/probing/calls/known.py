@@ -1,6 +1,7 @@
 """Well-known call syntaxes, for what a template cannot show: it writes no call, or models stray from it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from chatplate.probing.alignment import ANY, INDEX, KEY, NAME, WORD
 from chatplate.probing.calls.syntax import JSON, ArgumentFormat, CallSyntax
@@ -80,6 +81,7 @@ _TABLE: dict[str, list[CallSyntax]] = {
     "<parameter=": [_QWEN_CODER],
     "<tool_call>": [HERMES],
     "<tool_calls>": [_list("<tool_calls>", "</tool_calls>")],
+    "[gMASK]<sop>": [replace(_syntax(f"{NAME}\n…"), parallel=False, after_content=None)],  # GLM-4
 }
 
 # These are read, but never chosen: Llama 3 has `<|python_tag|>` even where its template has no tools.

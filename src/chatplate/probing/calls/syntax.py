@@ -152,4 +152,4 @@ class CallSyntax:
 
 def _filled(text: str, name: str, index: int, id: str) -> str:
     values = {NAME: name, INDEX: str(index), ID: id or f"call{index:05}"}  # Mistral wants nine characters
-    return SLOT.sub(lambda slot: values.get(slot[0], slot[0]), text)
+    return SLOT.sub(lambda slot: values.get(slot[0], "default"), text)
