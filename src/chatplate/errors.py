@@ -51,12 +51,15 @@ class SandboxError(TemplateError):
 class MessageError(Error):
     """A conversation is malformed, or holds something that the template cannot express."""
 
-    def __init__(self, cause: str, index: int | None = None) -> None:
+    def __init__(self, cause: str, index: int | None = None, field: str | None = None) -> None:
         super().__init__(cause)
         self.cause = cause
         self.index = index
+        self.field = field  # of a request's body, such as "tool_choice" or "input[3]"
 
     def __str__(self) -> str:
+        if self.field:
+            return f"{self.field}: {self.cause}"
         return self.cause if self.index is None else f"messages[{self.index}]: {self.cause}"
 
 

@@ -172,7 +172,12 @@ class Template:
             )
         if request.tool_choice.mode == "none":
             request = replace(request, tools=None)
-        prompt = self.variant(request.tools).prompt(request)
+        try:
+            prompt = self.variant(request.tools).prompt(request)
+        except MessageError as error:
+            if request.places and error.index is not None:
+                error.field = request.places[error.index]
+            raise
         if request.tools is not None and prompt.conversation.tools is None and self.tool_script:
             # The empty list had to go, and without it the default text is the one that serves.
             prompt = self._default.prompt(replace(request, tools=None))

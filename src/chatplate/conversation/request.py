@@ -1,6 +1,6 @@
 """One request, whichever protocol, file or function call it came from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,7 @@ class ToolChoice(NamedTuple):
     mode: Literal["auto", "none", "required"] = "auto"
     names: tuple[str, ...] | None = None  # the only tools that may be called; None allows all
     parallel: bool = True  # a reply may hold several calls
+    strict: frozenset[str] = frozenset()  # the tools whose arguments must fit their schema
 
 
 AUTO = ToolChoice()
@@ -35,3 +36,4 @@ class Request:
     thinking: bool | None = None
     reasoning_effort: str | None = None
     response_schema: dict[str, Any] | None = None  # what the answer must fit; it does not change the prompt
+    places: Sequence[str] = ()  # where each message was in the body, if not at messages[index]
