@@ -4,7 +4,12 @@ from importlib.util import find_spec
 
 from chatplate.errors import Error
 
-_PACKAGES = {"serve": ("aiohttp", "prometheus_client"), "s3": ("boto3",), "kube": ("kopf", "lightkube")}
+_PACKAGES = {
+    "serve": ("aiohttp", "jsonschema", "prometheus_client"),
+    "s3": ("boto3",),
+    "kube": ("kopf", "lightkube"),
+    "data": ("pyarrow",),
+}
 
 
 def require_extra(extra: str, purpose: str) -> None:

@@ -55,6 +55,7 @@ class Model:
     end_tokens: tuple[str, ...] = ()  # where an engine stops without being told to
     adds_bos: bool | None = None  # whether an engine puts BOS before a text prompt; None if unknown
     context_length: int | None = None
+    architecture: str = ""  # a GGUF's `general.architecture`, or config.json's `model_type`
     copies: tuple[TemplateCopy, ...] = ()  # in order of rank
     files: tuple[Path, ...] = ()  # the local files that would change all this if they changed or appeared
     vocabulary: Vocabulary = field(default=Vocabulary(), repr=False, compare=False)

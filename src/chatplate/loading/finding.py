@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from chatplate import dialects, sources
 from chatplate.dialects import Reading
@@ -14,8 +15,9 @@ from chatplate.manifests import is_manifest
 from chatplate.model import Model
 from chatplate.probing.builtins import builtin_names, find_builtin
 from chatplate.sources import Document
+from chatplate.sources.transformers import LoadedTokenizer, read_loaded
 
-Source = str | os.PathLike[str]
+Source = str | os.PathLike[str] | LoadedTokenizer
 
 _OLLAMA = "ollama://"
 _MAX_CHAIN = 4  # configs that name configs
@@ -55,11 +57,8 @@ def find_all(
 
 def with_tokenizer(model: Model, source: Source) -> Model:
     """The model with another's vocabulary, and with its special tokens too if it has none of its own."""
-    path = Path(os.path.expanduser(source))
-    if os.path.isfile(path / "tokenizer.json"):
-        path /= "tokenizer.json"
-    is_json = path.suffix.lower() == ".json" and os.path.isfile(path)
-    other = sources.read_tokenizer(path) if is_json else read_source(source)
+    path = _tokenizer_file(source) if isinstance(source, str | os.PathLike) else None
+    other = sources.read_tokenizer(path) if path else read_source(source)
     if not isinstance(other, Model):
         raise SourceError(f"{other.name} is not a tokenizer.json, a model folder or a Hub id")
     files = (*model.files, *other.files)
@@ -67,14 +66,30 @@ def with_tokenizer(model: Model, source: Source) -> Model:
         return replace(model, vocabulary=other.vocabulary, files=files)
     length = model.context_length or other.context_length
     name = model.name or other.name
-    return replace(other, name=name, path=model.path, copies=model.copies, context_length=length, files=files)
+    own: dict[str, Any] = {
+        "path": model.path,
+        "copies": model.copies,
+        "architecture": model.architecture or other.architecture,
+    }
+    return replace(other, name=name, context_length=length, files=files, **own)
+
+
+def _tokenizer_file(source: str | os.PathLike[str]) -> Path | None:
+    path = Path(os.path.expanduser(source))
+    if os.path.isfile(path / "tokenizer.json"):
+        path /= "tokenizer.json"
+    return path if path.suffix.lower() == ".json" and os.path.isfile(path) else None
 
 
 def read_source(source: object) -> Model | Document:
     if isinstance(source, os.PathLike):
         return sources.read_path(Path(os.fsdecode(source)))
     if not isinstance(source, str):
-        raise SourceError(f"a source is text or a path, not {type(source).__name__}")
+        if isinstance(source, LoadedTokenizer):
+            return read_loaded(source)
+        raise SourceError(
+            f"a source is text, a path or a transformers tokenizer, not {type(source).__name__}"
+        )
     if sources.is_url(source):
         return sources.read_url(source)
     is_text = "{" in source or "\n" in source

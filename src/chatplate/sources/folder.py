@@ -137,9 +137,10 @@ def _model(folder: Folder, path: Path | None, settings: Mapping[str, Any]) -> Mo
         name=folder.name,
         path=path,
         special_tokens=tokens,
-        context_length=_context_length(config, settings),
+        context_length=context_length(config, settings),
+        architecture=str(config.get("model_type") or ""),
         copies=_ranked(
-            [list(_file_copies(folder)), _json_copies(TOKENIZER_CONFIG, settings), _legacy_copies(folder)]
+            [list(_file_copies(folder)), json_copies(TOKENIZER_CONFIG, settings), _legacy_copies(folder)]
         ),
         files=tuple(path / name for name in watched) if path else (),
         vocabulary=vocabulary,
@@ -169,12 +170,12 @@ def _file_copies(folder: Folder) -> Iterator[TemplateCopy]:
 def _legacy_copies(folder: Folder) -> list[TemplateCopy]:
     path = folder.file(LEGACY_FILE)
     try:
-        return _json_copies(LEGACY_FILE, read_object(path))
+        return json_copies(LEGACY_FILE, read_object(path))
     except SourceError as error:
         return [TemplateCopy(LEGACY_FILE, "default", "", fault=str(error))]
 
 
-def _json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
+def json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
     match holder.get("chat_template"):
         case None:
             return []
@@ -193,7 +194,7 @@ def _json_copies(place: str, holder: Mapping[str, Any]) -> list[TemplateCopy]:
     ]
 
 
-def _context_length(config: Mapping[str, Any], settings: Mapping[str, Any]) -> int | None:
+def context_length(config: Mapping[str, Any], settings: Mapping[str, Any]) -> int | None:
     sections = [
         s for s in (config.get("text_config"), config.get("llm_config"), config) if isinstance(s, dict)
     ]

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from chatplate.errors import SourceError
 from chatplate.model import AddedToken, Model, TemplateCopy, Vocabulary
 from chatplate.sources.gguf_header import Header, ReadAt
+from chatplate.sources.gguf_tokenizer import LIKE_LLAMA3, TOKENS, tokenizer_of
 
 TEMPLATE_KEY = "tokenizer.chat_template"
 Opener = Callable[[], AbstractContextManager[ReadAt]]  # picklable, so that the vocabulary can be read later
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 _HELPER = re.compile(r"mmproj|imatrix[^/-]*$", re.IGNORECASE)
-_TOKENS = "tokenizer.ggml.tokens"
 _UNKNOWN, _USER_DEFINED = 2, 4  # token types; a control token is 3
 # A template's name for each token, and GGUF's, which misspells "separator".
 _SPECIAL = {
@@ -35,10 +36,7 @@ _DEFAULT_IDS = {
     "t5": {"eos": 1, "unknown": 2, "padding": 0},
 }
 _KINDS_THAT_ADD_BOS = {"llama", "bert"}
-_PRE_TOKENIZERS_THAT_ADD_BOS = {
-    *("llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2"),
-    *("jina-v5-nano", "tekken", "chameleon"),
-}
+_PRE_TOKENIZERS_THAT_ADD_BOS = {*LIKE_LLAMA3, "jina-v5-nano", "chameleon"}
 
 
 def shard_names(name: str) -> list[str]:
@@ -91,8 +89,9 @@ def read_local_gguf(path: Path) -> Model:
 def read_gguf(opener: Opener, name: str, path: Path | None = None) -> Model:
     with opener() as read_at:
         header = read_header(read_at, name)
+        architecture = header.value("general.architecture", str) or ""
         ids = _token_ids(header)
-        texts = header.strings(_TOKENS, ids.values())
+        texts = header.strings(TOKENS, ids.values())
         tokens = {role: texts[token_id] for role, token_id in ids.items() if token_id in texts}
         return Model(
             name=name,
@@ -100,7 +99,8 @@ def read_gguf(opener: Opener, name: str, path: Path | None = None) -> Model:
             special_tokens={variable: tokens[role] for variable, role in _SPECIAL.items() if role in tokens},
             end_tokens=tuple(dict.fromkeys(tokens[role] for role in _ENDS if tokens.get(role))),
             adds_bos=_adds_bos(header),
-            context_length=header.value(f"{header.value('general.architecture', str)}.context_length", int),
+            context_length=header.value(f"{architecture}.context_length", int),
+            architecture=architecture,
             copies=tuple(_copies(header)),
             files=(path,) if path else (),
             vocabulary=_GgufVocabulary(opener, name),
@@ -140,9 +140,11 @@ def _token_ids(header: Header) -> dict[str, int]:
 def _adds_bos(header: Header) -> bool | None:
     stated: bool | None = header.value("tokenizer.ggml.add_bos_token", bool)
     kind = header.value("tokenizer.ggml.model", str)
+    pre_tokenizer = header.value("tokenizer.ggml.pre", str)
+    if kind == "gemma4" or (kind, pre_tokenizer) == ("gpt2", "gemma4"):
+        return True  # Gemma 4's first GGUFs wrongly say no, so llama.cpp overrules them
     if stated is not None or kind is None:
         return stated
-    pre_tokenizer = header.value("tokenizer.ggml.pre", str)
     return kind in _KINDS_THAT_ADD_BOS or (kind == "gpt2" and pre_tokenizer in _PRE_TOKENIZERS_THAT_ADD_BOS)
 
 
@@ -154,11 +156,16 @@ class _GgufVocabulary(Vocabulary):
     def added_tokens(self) -> tuple[AddedToken, ...] | None:
         return self._added_tokens
 
+    def tokenizer(self) -> dict[str, Any]:
+        added = self._added_tokens or ()
+        with self._opener() as read_at:
+            return tokenizer_of(Header(read_at, self._name), added)
+
     @cached_property
     def _added_tokens(self) -> tuple[AddedToken, ...] | None:
         with self._opener() as read_at:
             header = Header(read_at, self._name)
-            if _TOKENS not in header.entries or "tokenizer.ggml.token_type" not in header.entries:
+            if TOKENS not in header.entries or "tokenizer.ggml.token_type" not in header.entries:
                 return None
             kinds = {
                 token_id: kind
@@ -167,5 +174,5 @@ class _GgufVocabulary(Vocabulary):
             }
             return tuple(
                 AddedToken(text, token_id, kinds[token_id] != _USER_DEFINED)
-                for token_id, text in header.strings(_TOKENS, kinds).items()
+                for token_id, text in header.strings(TOKENS, kinds).items()
             )

@@ -96,6 +96,19 @@ class Header:
             following = index + 1
         return found
 
+    def all_strings(self, key: str) -> list[str]:
+        entry = self.entries.get(key)
+        if entry is None or entry.kind != STRING or not entry.count:
+            return []
+        data = self._read_at(entry.at, entry.end - entry.at)
+        length_at = struct.Struct(self.order + "Q").unpack_from
+        strings, end = [], 0
+        for _ in range(entry.count):
+            start = end + 8
+            end = start + length_at(data, end)[0]
+            strings.append(data[start:end].decode(errors="replace"))
+        return strings
+
     def tensor_table(self) -> tuple[int, int]:
         """Where the list of tensors ends, and the highest offset in it."""
         self._position, self._reading = self.metadata_end, "the list of tensors"

@@ -1,7 +1,7 @@
 """`s3://bucket/key`, with the usual AWS settings. Of a GGUF, only the header is fetched."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache, partial
 from threading import Lock
 from typing import Any
@@ -41,26 +41,30 @@ def _session() -> Any:
 
 @contextmanager
 def _open(bucket: str, key: str) -> Iterator[ReadAt]:
+    from botocore import UNSIGNED
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
 
     def read_at(offset: int, size: int) -> bytes:
         try:
             answer = client.get_object(Bucket=bucket, Key=key, Range=f"bytes={offset}-{offset + size - 1}")
-        except ClientError as error:
-            if error.response["Error"]["Code"] == "InvalidRange":
+            with answer["Body"] as body:
+                return bytes(body.read(size))
+        except (BotoCoreError, ClientError) as error:
+            code = error.response["Error"]["Code"] if isinstance(error, ClientError) else None
+            if code == "InvalidRange":
                 return b""
-            raise
-        with answer["Body"] as body:
-            return bytes(body.read(size))
+            hint = "; no AWS credentials were found" if anonymous and code == "AccessDenied" else ""
+            raise SourceError(f"cannot read s3://{bucket}/{key}: {error}{hint}") from None
 
+    config = Config(connect_timeout=_SECONDS, read_timeout=_SECONDS, retries={"max_attempts": 2})
     try:
         with _LOCK:
-            patience = Config(connect_timeout=_SECONDS, read_timeout=_SECONDS, retries={"max_attempts": 2})
-            client = _session().client("s3", config=patience)
-        try:
-            yield read_at
-        finally:
-            client.close()
-    except (BotoCoreError, ClientError, ValueError) as error:
+            # A public bucket needs none, but boto3 sends no unsigned request unless it is told to.
+            if anonymous := _session().get_credentials() is None:
+                config = config.merge(Config(signature_version=UNSIGNED))
+            client = _session().client("s3", config=config)
+    except (BotoCoreError, ClientError, ValueError) as error:  # ValueError: a malformed AWS_ENDPOINT_URL
         raise SourceError(f"cannot read s3://{bucket}/{key}: {error}") from None
+    with closing(client):
+        yield read_at

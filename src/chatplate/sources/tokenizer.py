@@ -114,7 +114,7 @@ class FolderVocabulary(Vocabulary):
             return False if self._tokens else None
         # As in transformers, tokenizer.json overrules the config.
         if self._tokenizer_file:
-            return _puts_token_first(self._outline["post_processor"], self._tokens["bos_token"])
+            return puts_token_first(self._outline["post_processor"], self._tokens["bos_token"])
         stated = self._settings.get("add_bos_token")
         return stated if isinstance(stated, bool) else None
 
@@ -124,7 +124,8 @@ class FolderVocabulary(Vocabulary):
 
     @cached_property
     def _outline(self) -> dict[str, Any]:
-        return read_outline(self._tokenizer_file)
+        path = self._tokenizer_file
+        return outline_of(read_text(path, MAX_TOKENIZER_BYTES) if path else "{}", path)
 
     @cached_property
     def _added_tokens(self) -> tuple[AddedToken, ...] | None:
@@ -158,21 +159,17 @@ def _tokens_in(entries: Any) -> Iterator[AddedToken]:
                 yield AddedToken(text, token_id, bool(entry.get("special")))
 
 
-def read_outline(path: Path | None) -> dict[str, Any]:
+def outline_of(text: str, name: object) -> dict[str, Any]:
     """The small parts of a tokenizer.json. Its vocabulary and merges are skipped, not built."""
-    outline = dict.fromkeys(("added_tokens", "post_processor"))
-    if path is None:
-        return outline
     import msgspec
 
-    text = read_text(path, MAX_TOKENIZER_BYTES)
+    keys = ("added_tokens", "post_processor")
     try:
         parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        return {key: msgspec.json.decode(parts.get(key, b"null")) for key in outline}
+        return {key: msgspec.json.decode(parts.get(key, b"null")) for key in keys}
     except (msgspec.DecodeError, RecursionError):
-        # The slow way, which says what is wrong and where.
-        whole = parse_object(text, path)
-        return {key: whole.get(key) for key in outline}
+        whole = parse_object(text, name)  # the slow way, which says what is wrong and where
+        return {key: whole.get(key) for key in keys}
 
 
 def parse_tokenizer(text: str, name: object) -> dict[str, Any]:
@@ -202,10 +199,10 @@ def parse_tokenizer(text: str, name: object) -> dict[str, Any]:
     return spec
 
 
-def _puts_token_first(processor: Any, token: str) -> bool:
+def puts_token_first(processor: Any, token: str) -> bool:
     match processor:
         case {"type": "Sequence", "processors": list(steps)}:
-            return any(_puts_token_first(step, token) for step in steps)
+            return any(puts_token_first(step, token) for step in steps)
         case {"single": [{"SpecialToken": {"id": first}}, *_]} | {"cls": [first, *_]}:
             return bool(first == token)
     return False

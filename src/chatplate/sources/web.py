@@ -29,11 +29,23 @@ _HUB_PAGE = re.compile(
 )
 
 
+class StatusError(SourceError):
+    """The server answered with an error."""
+
+    status = 0
+
+
+def hub_address(url: str) -> str | None:
+    """The hf:// form of a model's page or file on the Hub."""
+    page = _HUB_PAGE.fullmatch(url)
+    return page and f"hf://{page['repository']}@{page['revision'] or 'main'}{page['file'] or ''}"
+
+
 def read(url: str) -> Model | Document:
-    if page := _HUB_PAGE.fullmatch(url):
+    if address := hub_address(url):
         from chatplate.sources import hub
 
-        return hub.read(f"hf://{page['repository']}@{page['revision'] or 'main'}{page['file'] or ''}")
+        return hub.read(address)
     try:
         parts = urlsplit(url)
     except ValueError as error:
@@ -116,9 +128,10 @@ class _RemoteFile:
     def _check(self, response: httpx2.Response, start: int) -> int | None:
         """The file's size (-1 if the server does not say), or None if the answer is not a range."""
         if not response.is_success:
-            raise SourceError(
-                f"{self._name}: the server answered {response.status_code} {response.reason_phrase}"
-            )
+            status = response.status_code
+            error = StatusError(f"{self._name}: the server answered {status} {response.reason_phrase}")
+            error.status = status
+            raise error
         if self._url.startswith("https:") and response.url.scheme != "https":
             raise SourceError(f"{self._name} redirects to an address that is not encrypted")
         if response.status_code != httpx2.codes.PARTIAL_CONTENT:

@@ -16,7 +16,7 @@ _FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 
 
 def added_tokens(spec: dict[str, Any], model: Model) -> list[dict[str, Any]]:
-    """As in transformers, the model's other files can add tokens, or make a word of the vocabulary special."""
+    """As in transformers, the model's other files can add tokens, or make a word special."""
     vocabulary = spec["model"]["vocab"]
     ids = vocabulary if isinstance(vocabulary, dict) else {word: n for n, (word, _) in enumerate(vocabulary)}
     added = {token["content"]: token for token in spec.get("added_tokens", ())}

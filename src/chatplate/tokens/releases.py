@@ -26,7 +26,7 @@ class _Compiled:
 
 
 class _Cached:
-    """0.23 is some 30 times slower, so each text is remembered: a growing chat pays only for its new turns."""
+    """0.23 is far slower, so each text is remembered: a growing chat pays only for its new turns."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.inner = tokenizer
