@@ -1,56 +1,38 @@
-"""OpenAI's chat completions, with the fields that vLLM and llama-server add."""
+"""OpenAI's chat completions, whose messages and tools are already in a `Request`'s form."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from chatplate.conversation.content import function_of
-from chatplate.conversation.request import Intent, Request, ToolChoice
-from chatplate.errors import MessageError
-
-
-def decode_chat(body: Mapping[str, Any], intent: Intent = "reply") -> Request:
-    if (messages := field(body, "messages", list)) is None:
-        raise MessageError('expected a list of messages, or an object with "messages"')
-    variables = dict(field(body, "chat_template_kwargs", dict) or {})
-    thinking = variables.pop("enable_thinking", None)
-    prompted = field(body, "add_generation_prompt", bool)
-    continued = field(body, "continue_final_message", bool, str)
-    if intent == "reply":
-        if continued is None:
-            continued = prompted is None and is_prefill(messages)
-        prompted = not continued if prompted is None else prompted
-    return Request(
-        messages,
-        field(body, "tools", list) or None,
-        field(body, "documents", list) or None,
-        variables or None,
-        prompted,
-        continued or False,
-        intent=intent,
-        tool_choice=_tool_choice(body),
-        thinking=None if thinking is None else bool(thinking),
-        reasoning_effort=field(body, "reasoning_effort", str),
-    )
+from chatplate.conversation.decoders.fields import (
+    Body,
+    objects,
+    openai_tool_choice,
+    optional,
+    request_of,
+    required,
+    response_schema,
+)
+from chatplate.conversation.request import Intent, Request
 
 
-def is_prefill(messages: list[Any]) -> bool:
-    """Whether the last message is the start of the reply that is asked for."""
-    last = messages[-1] if messages and type(messages[-1]) is dict else {}
-    return last.get("role") == "assistant" and bool(last.get("content")) and not last.get("tool_calls")
+def decode_chat(body: Body, intent: Intent = "reply") -> Request:
+    messages = required(body, "messages", list)
+    tools, choice = optional(body, "tools", list), openai_tool_choice(body)
+    if has_legacy_functions(body):
+        functions = objects(optional(body, "functions", list), "functions")
+        tools = [{"type": "function", "function": function} for _, function in functions]
+        choice = openai_tool_choice(body, "function_call")._replace(parallel=False)
+    effort = optional(body, "reasoning_effort", str)
+    if effort is None and isinstance(reasoning := body.get("reasoning"), dict):  # OpenRouter's clients
+        effort = optional(reasoning, "effort", str, at="reasoning")
+    schema = response_schema(optional(body, "response_format", dict), "response_format")
+    if schema is None:  # llama-server's own field
+        schema = optional(body, "json_schema", dict)
+    # A data set's column, or an Anthropic body that is plain in every other way.
+    system = optional(body, "system", str)
+    if system and messages[:1] != [opening := {"role": "system", "content": system}]:
+        places = ["system", *(f"messages[{index}]" for index in range(len(messages)))]
+        return request_of(body, intent, [opening, *messages], tools, choice, effort, schema, places)
+    return request_of(body, intent, messages, tools, choice, effort, schema)
 
 
-def _tool_choice(body: Mapping[str, Any]) -> ToolChoice:
-    choice: Any = field(body, "tool_choice", str, dict) or "auto"
-    parallel = field(body, "parallel_tool_calls", bool) is not False
-    if choice in ("auto", "none", "required"):
-        return ToolChoice(choice, None, parallel)
-    if type(choice) is dict and type(name := function_of(choice).get("name")) is str:
-        return ToolChoice("required", (name,), parallel=False)
-    raise MessageError('"tool_choice" must be "auto", "none", "required" or a function by name')
-
-
-def field(body: Mapping[str, Any], key: str, *kinds: type) -> Any:
-    value = body.get(key)
-    if value is not None and not isinstance(value, kinds):
-        raise MessageError(f'"{key}" must be a {kinds[0].__name__}, not {type(value).__name__}')
-    return value
+def has_legacy_functions(body: Body) -> bool:
+    """Such a client also expects its one call back under `function_call`."""
+    return bool(body.get("functions")) and not body.get("tools")
