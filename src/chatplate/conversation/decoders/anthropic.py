@@ -19,6 +19,8 @@ from chatplate.conversation.decoders.fields import (
 )
 from chatplate.conversation.request import AUTO, Intent, Request, ToolChoice
 
+# Holds the text of arguments that are no JSON object, in a block whose input has to be one.
+INVALID_JSON = "INVALID_JSON"
 # Claude Code sends this as a system block. It differs between requests, so it would defeat a prefix cache.
 _BILLING_HEADER = "x-anthropic-billing-header:"
 
@@ -73,7 +75,8 @@ def _assistant(blocks: list[Any], at: str) -> dict[str, Any]:
         kind = block.get("type")
         if kind == "tool_use":
             id, name = required(block, "id", str, at=place), required(block, "name", str, at=place)
-            calls.append(tool_call(id, name, required(block, "input", dict, str, at=place)))
+            given = required(block, "input", dict, at=place)
+            calls.append(tool_call(id, name, given.get(INVALID_JSON, given) if len(given) == 1 else given))
         elif kind == "thinking":
             reasoning.append(required(block, "thinking", str, at=place))
         elif kind != "redacted_thinking":  # which only its own model can read
