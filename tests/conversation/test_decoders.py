@@ -150,6 +150,15 @@ def test_tool_choice(body, choice):
     assert decode(body).tool_choice == choice
 
 
+@pytest.mark.parametrize("written", PROTOCOLS.values())
+def test_strict_is_for_the_server_and_not_in_the_prompt(written):
+    (tool,) = CHAT["tools"]
+    prompt = TEMPLATE.prompt(
+        written(CHAT | {"tools": [tool | {"function": {"strict": True, **tool["function"]}}]})
+    )
+    assert (prompt.text, prompt.request.tool_choice.strict) == (PROMPT, {"tide"})
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -147,6 +147,9 @@ def request_of(
     """Adds the fields that vLLM and llama-server brought to chat, which every protocol takes here."""
     if tool_choice is not AUTO:
         _check_choice(tool_choice, tools)
+    if tools:
+        tools, strict = _without_strict(tools)
+        tool_choice = tool_choice._replace(strict=strict) if strict else tool_choice
     variables = optional(body, "chat_template_kwargs", dict)
     thinking = _thinking(body) if "thinking" in body else None
     if variables and "enable_thinking" in variables:
@@ -173,6 +176,20 @@ def request_of(
         response_schema=schema,
         places=places,
     )
+
+
+def _without_strict(tools: list[Any]) -> tuple[list[Any], frozenset[str]]:
+    """`strict` is an order to the server, not text for the model. Gives the names of the tools that had it."""
+    plain, names = [], []
+    for index, tool in enumerate(tools):
+        if type(tool) is dict and "strict" in (function := function_of(tool)):
+            at = f"tools[{index}]" if function is tool else f"tools[{index}].function"
+            if optional(function, "strict", bool, at=at):
+                names.append(required(function, "name", str, at=at))
+            rest = {key: value for key, value in function.items() if key != "strict"}
+            tool = rest if function is tool else {**tool, "function": rest}
+        plain.append(tool)
+    return plain, frozenset(names)
 
 
 def is_prefill(messages: list[Any]) -> bool:
