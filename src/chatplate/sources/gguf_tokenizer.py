@@ -133,7 +133,10 @@ def _added(header: Header, added: Iterable[AddedToken]) -> list[dict[str, Any]]:
     flags = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
     return [
         {
-            **{"id": token.id, "content": token.text, "special": token.special, **flags},
+            "id": token.id,
+            "content": token.text,
+            "special": token.special,
+            **flags,
             "rstrip": strips and token.text not in ("<unk>", "<s>", "<|endoftext|>"),
         }
         for token in added
