@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import chatplate
 from chatplate.cli import main
-from chatplate.conversion.one_line import on_one_line
+from chatplate.dialects.jinja.writer import on_one_line
 from chatplate.loading import from_text
 from chatplate.probing.builtins import BUILTINS
 from tests.support.chats import chat

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-from chatplate.conversion import flat, jinja, localai, ollama
-from chatplate.conversion.draft import Draft, Settings
-from chatplate.conversion.proof import Outcome, prove
+from chatplate.conversion.proof import prove
 from chatplate.conversion.result import Conversion
+from chatplate.dialects import prompt_string
+from chatplate.dialects.generated import Generated, Outcome, Settings
+from chatplate.dialects.jinja import writer as jinja
+from chatplate.dialects.localai import writer as localai
+from chatplate.dialects.ollama import writer as ollama
 from chatplate.errors import ConversionError, Error
 from chatplate.template import Template
 
 __all__ = ["TARGETS", "Conversion", "Outcome", "convert"]
 
-_WRITERS: dict[str, Callable[[Template, Settings], Draft]] = {
+_WRITERS: dict[str, Callable[[Template, Settings], Generated]] = {
     "jinja": jinja.write,
     "ollama": ollama.write,
     "localai": localai.write,
     "jan": jinja.write_for_jan,
-    "jan-parts": flat.write_parts,
-    "thebloke": flat.write_string,
+    "jan-parts": prompt_string.write_parts,
+    "thebloke": prompt_string.write_string,
     "hf": jinja.write_for_model,
     "gguf": jinja.write_for_model,
 }
@@ -51,11 +54,11 @@ def convert(
             "Name a template with --template (template= in Python)"
         )
     settings = Settings(tuple(dict.fromkeys((*template.stop, *stop))), base, context_length)
-    draft = _WRITERS[target](template, settings)
-    proof = (*prove(template, draft), *draft.outcomes)
+    generated = _WRITERS[target](template, settings)
+    proof = (*prove(template, generated), *generated.outcomes)
     if not lossy and (fatal := next((outcome for outcome in proof if outcome.is_fatal), None)):
         raise ConversionError(
             f"basic chat would change as {target}, so nothing is written: {fatal}\n"
             "To write it anyway, pass --lossy (lossy=True in Python)"
         )
-    return Conversion(target, draft.files, proof, settings.stop, draft.notes, template.model)
+    return Conversion(target, generated.files, proof, settings.stop, generated.notes, template.model)

@@ -9,9 +9,9 @@ from urllib.parse import parse_qs
 
 from chatplate import loading, sources
 from chatplate.conversion import convert
-from chatplate.conversion.draft import Outcome, Settings
-from chatplate.conversion.ollama import modelfile
 from chatplate.conversion.result import Conversion
+from chatplate.dialects.generated import Outcome, Settings
+from chatplate.dialects.ollama.writer import modelfile
 from chatplate.dialects.safe_yaml import dump_yaml
 from chatplate.errors import Error, SourceError
 from chatplate.loading.choice import choose

@@ -1,18 +1,18 @@
-"""Renders a draft beside its source, and says for each area what is the same."""
+"""Renders a generated template beside its source, and says for each area what is the same."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby
 
 from chatplate.conversation import Conversation
-from chatplate.conversion.battery import BASIC_AREAS, CASES, TOOL_CASES, Case, phrase_cases, reasoning_cases
-from chatplate.conversion.draft import Draft, Outcome
+from chatplate.conversion.cases import BASIC_AREAS, CASES, TOOL_CASES, Case, phrase_cases, reasoning_cases
+from chatplate.dialects.generated import Generated, Outcome
 from chatplate.errors import Error, LimitError
 from chatplate.probing.markers import agreement
 from chatplate.template import Template
 from chatplate.tokens.wording import read_wording
 
-__all__ = ["Outcome", "cases_for", "first_difference", "prove"]
+__all__ = ["cases_for", "first_difference", "prove"]
 
 _MOST_PHRASES = 12
 _JSON_SPELLING = re.compile(r"\\u00(3c|3e|26)|\s+")
@@ -46,9 +46,9 @@ def cases_for(template: Template) -> list[Case]:
     return cases + phrase_cases(sought_phrases(template)[:_MOST_PHRASES])
 
 
-def prove(source: Template, draft: Draft) -> Iterator[Outcome]:
-    comparison, cases = _Comparison(source, draft), cases_for(source)
-    if draft.exchange:
+def prove(source: Template, generated: Generated) -> Iterator[Outcome]:
+    comparison, cases = _Comparison(source, generated), cases_for(source)
+    if generated.exchange:
         cases = [_as_exchange(case) for case in cases]
         cases.sort(key=lambda case: case.area == "several turns")
     for area, group in groupby(cases, lambda case: case.area):
@@ -68,7 +68,7 @@ def prove(source: Template, draft: Draft) -> Iterator[Outcome]:
             )
         elif area == "plain chat":
             detail = "the source renders no plain chat, so there is nothing to compare"
-            yield Outcome(area, "not expressible", detail, is_fatal=not draft.is_copy)
+            yield Outcome(area, "not expressible", detail, is_fatal=not generated.is_copy)
 
 
 def _as_exchange(case: Case) -> Case:
@@ -77,10 +77,10 @@ def _as_exchange(case: Case) -> Case:
 
 
 class _Comparison:
-    def __init__(self, source: Template, draft: Draft) -> None:
+    def __init__(self, source: Template, generated: Generated) -> None:
         self._source = source
-        self._draft = draft
-        self._bos = source.model.special_tokens.get("bos_token", "") if draft.adds_bos else ""
+        self._generated = generated
+        self._bos = source.model.special_tokens.get("bos_token", "") if generated.adds_bos else ""
 
     def _expected(self, chat: Conversation, fit: bool) -> tuple[str | None, str]:
         """The source's prompt, if it has one, and the first thing that fitting changed for it."""
@@ -101,14 +101,14 @@ class _Comparison:
 
     def compare(self, case: Case) -> Outcome | None:
         """None if the source itself refuses the case."""
-        draft, area = self._draft, case.area
-        expected, fitted = self._expected(case.chat, fit=not draft.is_copy)
+        generated, area = self._generated, case.area
+        expected, fitted = self._expected(case.chat, fit=not generated.is_copy)
         if expected is None:
             return None
-        is_fatal = area == draft.exchange if draft.exchange else area in BASIC_AREAS
-        variant = draft.read_back.variant(case.chat.tools)
-        if case.chat.tools and not draft.is_copy and "tools" not in variant.renderer.program.variables:
-            return Outcome(area, "not expressible", draft.no_tools) if area == "tools" else None
+        is_fatal = area == generated.exchange if generated.exchange else area in BASIC_AREAS
+        variant = generated.read_back.variant(case.chat.tools)
+        if case.chat.tools and not generated.is_copy and "tools" not in variant.renderer.program.variables:
+            return Outcome(area, "not expressible", generated.no_tools) if area == "tools" else None
         try:
             actual = variant.renderer.render(case.chat).removeprefix(self._bos)
         except Error as error:
@@ -118,12 +118,15 @@ class _Comparison:
             )
         if actual == expected:
             return self._same(case, fitted, actual)
-        if expected != self._expected(case.chat, fit=not draft.is_copy)[0]:
+        if expected != self._expected(case.chat, fit=not generated.is_copy)[0]:
             return Outcome(area, "different", "the source writes the time of day", is_fatal=is_fatal)
         difference = f"with {case.title}: {first_difference(expected, actual)}"
-        if area not in BASIC_AREAS and draft.engine and self._is_engines_doing(case.chat, actual):
+        if area not in BASIC_AREAS and generated.preprocessing and self._is_engines_doing(case.chat, actual):
             return Outcome(
-                area, "different", f"only because {draft.engine.habits}; {difference}", by_engine=True
+                area,
+                "different",
+                f"only because {generated.preprocessing.description}; {difference}",
+                by_engine=True,
             )
         return Outcome(area, "different", difference, is_fatal=is_fatal)
 
@@ -136,8 +139,8 @@ class _Comparison:
         return Outcome(case.area, "different", detail)
 
     def _is_engines_doing(self, chat: Conversation, actual: str) -> bool:
-        assert self._draft.engine
-        expected = self._expected(self._draft.engine.receive(chat), fit=True)[0]
+        assert self._generated.preprocessing
+        expected = self._expected(self._generated.preprocessing.apply(chat), fit=True)[0]
         if expected is None or not chat.tools:
             return expected == actual
         return _unspelled(expected) == _unspelled(actual) and _layout_spaces(expected) == _layout_spaces(

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chatplate.conversion.draft import Outcome
+from chatplate.dialects.generated import Outcome
 from chatplate.errors import SourceError
 from chatplate.files import atomic_write, utf8
 from chatplate.model import Model

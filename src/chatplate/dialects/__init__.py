@@ -1,18 +1,18 @@
-"""Reads a template or a model config, in any dialect, into something that the engine runs."""
+"""Reads a template or a model config, in any dialect. Each dialect's writer is beside its reader."""
 
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
-from chatplate.dialects.reading import Document, Reading
+from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.recognition import recognise
 from chatplate.errors import SourceError
 
-__all__ = ["DIALECTS", "Reading", "read", "read_all", "read_ollama", "recognise"]
+__all__ = ["DIALECTS", "ParsedConfig", "Reading", "read", "read_all", "read_ollama", "recognise"]
 
 # Each reader is imported when it is needed, so that Jinja pays for none of the others.
 _READERS = {
-    "jinja": "jinja",
+    "jinja": "jinja.reader",
     "go": "ollama.modelfile",
     "ollama": "ollama.modelfile",
     "localai": "localai.config",
@@ -21,6 +21,7 @@ _READERS = {
     "thebloke": "prompt_string",
 }
 DIALECTS = tuple(_READERS)
+Reading = ParsedConfig
 
 
 def read_all(
@@ -30,7 +31,7 @@ def read_all(
     folder: Path | None = None,
     dialect: str | None = None,
     siblings: Mapping[str, str] | None = None,
-) -> list[Reading]:
+) -> list[ParsedConfig]:
     """Every model in the text: one, unless it is a list of LocalAI configs.
 
     `name` is for errors. Files that the text names are looked for in `siblings`, then in `folder`.
@@ -39,8 +40,8 @@ def read_all(
     if dialect not in _READERS:
         raise SourceError(f"{dialect!r} is not a dialect: choose from {', '.join(DIALECTS)}")
     reader = import_module(f"{__name__}.{_READERS[dialect]}")
-    readings: list[Reading] = reader.read(Document(text, name, folder, siblings or {}))
-    return readings
+    parsed: list[ParsedConfig] = reader.read(Document(text, name, folder, siblings or {}))
+    return parsed
 
 
 def read(
@@ -50,16 +51,16 @@ def read(
     folder: Path | None = None,
     dialect: str | None = None,
     siblings: Mapping[str, str] | None = None,
-) -> Reading:
+) -> ParsedConfig:
     """The one model in the text. Takes `read_all`'s arguments."""
-    first, *others = readings = read_all(text, name=name, folder=folder, dialect=dialect, siblings=siblings)
+    first, *others = parsed = read_all(text, name=name, folder=folder, dialect=dialect, siblings=siblings)
     if others:
-        names = ", ".join(reading.name or "unnamed" for reading in readings)
-        raise SourceError(f"{name} holds {len(readings)} models ({names}): give a file with just one")
+        names = ", ".join(one.name or "unnamed" for one in parsed)
+        raise SourceError(f"{name} holds {len(parsed)} models ({names}): give a file with just one")
     return first
 
 
-def read_ollama(model_name: str) -> Reading:
+def read_ollama(model_name: str) -> ParsedConfig:
     """A model of the Ollama server that OLLAMA_HOST names."""
     from chatplate.dialects.ollama.client import show
 

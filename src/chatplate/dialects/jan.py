@@ -4,8 +4,8 @@ import json
 from pathlib import PurePath
 from typing import Any
 
+from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.prompt_string import Parts, PartsScript, split
-from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
@@ -15,7 +15,7 @@ from chatplate.renderer import JinjaScript, Script
 _DEFAULTS = {"user_prompt": "USER: ", "ai_prompt": "ASSISTANT: "}
 
 
-def read(document: Document) -> list[Reading]:
+def read(document: Document) -> list[ParsedConfig]:
     config = _config(document)
     # The old model.json nests what model.yml keeps at the top.
     for section in ("settings", "parameters"):
@@ -41,7 +41,7 @@ def read(document: Document) -> list[Reading]:
     weights = text("model_path") or text("llama_model_path")
     if not (script or weights):
         raise SourceError(f"{document.name} has no prompt_template, chat_template or model_path")
-    reading = Reading(
+    parsed = ParsedConfig(
         dialect,
         script,
         stop=strings(config, "stop", document.name),
@@ -53,7 +53,7 @@ def read(document: Document) -> list[Reading]:
         context_length=setting(config, "ctx_len", int, None, document.name),
         name=str(config.get("id") or config.get("name") or "") or None,
     )
-    return [reading]
+    return [parsed]
 
 
 def _config(document: Document) -> dict[str, Any]:

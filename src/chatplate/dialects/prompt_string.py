@@ -1,15 +1,24 @@
 """`A{system_message}B{prompt}C`, and the three parts that it splits into."""
 
+import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from chatplate.dialects.reading import Document, Reading
+from chatplate import dialects
+from chatplate.conversation.samples import sample_chat, sentinel
+from chatplate.dialects.config import Document, ParsedConfig
+from chatplate.dialects.generated import Generated, Outcome, Settings, engine_bos, token_outcomes
+from chatplate.dialects.jinja.generator import write_jinja
+from chatplate.dialects.plan import layout_of, with_tokens
 from chatplate.dialects.recognition import MARKER, SYSTEM_MARKERS
 from chatplate.engine import Program, compile_source
-from chatplate.errors import SourceError
-from chatplate.probing.jinja import write_jinja
-from chatplate.probing.layout import Layout, Turn
+from chatplate.errors import ConversionError, SourceError
+from chatplate.files import as_saved
+from chatplate.probing.layout import Layout, Turn, fill
+from chatplate.template import Template
 
 _OTHER_MARKER = re.compile(r"\{[A-Za-z_]\w{0,40}\}")
 _JANS_SYSTEM_PROMPT = "ASSISTANT's RULE: "
@@ -66,8 +75,59 @@ class PartsScript:
         return compile_source(write_jinja(layout), self.name)
 
 
-def read(document: Document) -> list[Reading]:
+def read(document: Document) -> list[ParsedConfig]:
     text, name = document.text, document.name
     if document.folder and text.count("\n") == 1:  # an editor ends even a lone line
         text = text.removesuffix("\n")
-    return [Reading("thebloke", PartsScript(split(text, name), text, name, "thebloke"))]
+    return [ParsedConfig("thebloke", PartsScript(split(text, name), text, name, "thebloke"))]
+
+
+def write_parts(template: Template, settings: Settings) -> Generated:
+    def written(parts: Parts) -> str:
+        given = {key: text for key, text in parts._asdict().items() if text is not None}
+        return json.dumps(given, indent=2, ensure_ascii=False) + "\n"
+
+    return _generated(template, "jan-parts", "prompt.json", written)
+
+
+def write_string(template: Template, settings: Settings) -> Generated:
+    return _generated(template, "thebloke", "prompt_template.txt", Parts.joined)
+
+
+def _generated(template: Template, dialect: str, name: str, written: Callable[[Parts], str]) -> Generated:
+    script = template.script
+    notes: tuple[str, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    if isinstance(script, PartsScript) and not script.start:
+        parts, bos = script.parts, ""
+    else:
+        bos, notes = engine_bos(template, "the engine")
+        parts, outcomes = _parts_of(template, bos), token_outcomes(template)
+    text = written(parts)
+    try:
+        # As a file, which keeps fewer line breaks than a string does.
+        read_back = dialects.read(as_saved(text), name=name, folder=Path(), dialect=dialect).script
+    except SourceError as error:
+        raise ConversionError(f"the template's own text would be taken for a marker: {error}") from None
+    assert read_back
+    return Generated(
+        {name: text},
+        Template(read_back),
+        notes,
+        outcomes,
+        adds_bos=bool(bos),
+        no_tools="a prompt string has no place for them",
+        exchange="plain chat" if parts.system_prompt is None else "system",
+    )
+
+
+def _parts_of(template: Template, bos: str) -> Parts:
+    prompt = with_tokens(layout_of(template), template).write(sample_chat("SU"), True).removeprefix(bos)
+    name = template.script.name
+    if fill(prompt, {}) != prompt:
+        raise ConversionError(f"{name} writes today's date, which a prompt string would freeze")
+    if prompt.count(sentinel(0)) > 1:
+        raise ConversionError(f"{name} writes system text more than once, which a prompt string cannot")
+    system, _, rest = prompt.partition(sentinel(0))
+    user, _, assistant = rest.partition(sentinel(1))
+    return Parts(system, user, assistant)

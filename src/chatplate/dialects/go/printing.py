@@ -8,7 +8,6 @@ from math import isfinite
 from typing import Any
 
 from chatplate.dialects.go.values import (
-    KEPT_JSON,
     KIND,
     SURROGATE,
     Map,
@@ -223,14 +222,7 @@ def _json(value: Any) -> str:
 
 
 def _json_object(value: dict[Any, Any]) -> str:
-    text: str | None = value.get(KEPT_JSON)
-    if text:
-        limits.allocate(len(text))
-        return text
-    text = "{" + joined([f"{encode_basestring(k)}:{_json(v)}" for k, v in _members(value)], ",") + "}"
-    if KEPT_JSON in value:
-        value[KEPT_JSON] = text
-    return text
+    return "{" + joined([f"{encode_basestring(k)}:{_json(v)}" for k, v in _members(value)], ",") + "}"
 
 
 def _members(value: dict[Any, Any]) -> Iterable[tuple[str, Any]]:

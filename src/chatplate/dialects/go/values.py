@@ -14,7 +14,6 @@ from chatplate.engine import limits
 from chatplate.errors import TemplateError
 
 KIND = 0  # no map has this key, since theirs are strings
-KEPT_JSON = 1  # a struct that outlives a render has this key, for its JSON once that is written
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 

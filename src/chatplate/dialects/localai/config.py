@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.localai.script import LocalAIScript, PromptScript
-from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
@@ -15,12 +15,12 @@ _HUB_SCHEME = re.compile(r"(?:huggingface|hf)://")
 _FILE_NAME = re.compile(r"[\w./-]+")
 
 
-def read(document: Document) -> list[Reading]:
+def read(document: Document) -> list[ParsedConfig]:
     found = load_yaml(document.text, document.name)
     configs = [config for held in found for config in (held if type(held) is list else [held])]
     if not configs:
         raise SourceError(f"{document.name} holds no LocalAI config")
-    return [_Config(_unwrapped(config, document.name), document).reading() for config in configs]
+    return [_Config(_unwrapped(config, document.name), document).parsed() for config in configs]
 
 
 def _unwrapped(config: Any, name: str) -> dict[str, Any]:
@@ -55,9 +55,9 @@ class _Config:
     def _get(self, section: dict[str, Any], key: str, kind: type, default: Any) -> Any:
         return setting(section, key, kind, default, self._document.name)
 
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedConfig:
         prompts = {key: script for key in ("completion", "edit") if (script := self._template(key))}
-        return Reading(
+        return ParsedConfig(
             "localai",
             self._script(),
             stop=strings(self._config, "stopwords", self._document.name),

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import httpx2
 import msgspec
 
+from chatplate.dialects.config import ParsedConfig
 from chatplate.dialects.go.lexer import tokens
 from chatplate.dialects.ollama.modelfile import built_in_renderer
 from chatplate.dialects.ollama.script import OllamaScript
 from chatplate.dialects.preamble import Preamble
-from chatplate.dialects.reading import Reading
 from chatplate.errors import SourceError, TemplateError
 
 _SECONDS = 20.0
@@ -47,7 +47,7 @@ def server_url() -> str:
     return f"{parts.scheme or 'http'}://{f'[{host}]' if ':' in host else host}:{port}{parts.path.rstrip('/')}"
 
 
-def show(model: str) -> Reading:
+def show(model: str) -> ParsedConfig:
     name = f"ollama://{model}"
     shown = _ask(model, name)
     # The template, system prompt or licence could hold such a line too.
@@ -62,7 +62,7 @@ def show(model: str) -> Reading:
     lengths += [
         str(value) for key, value in (shown.model_info or {}).items() if key.endswith(".context_length")
     ]
-    return Reading(
+    return ParsedConfig(
         "ollama",
         preamble.around(OllamaScript(shown.template or "{{ .Prompt }}", name)),
         stop=tuple(filter(None, (_literal(value) for key, value in parameters if key == "stop"))),

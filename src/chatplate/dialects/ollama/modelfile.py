@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.ollama.script import OllamaScript
 from chatplate.dialects.preamble import Preamble
-from chatplate.dialects.reading import Document, Reading
 from chatplate.dialects.recognition import is_modelfile
 from chatplate.errors import SourceError
 
@@ -72,9 +72,9 @@ def _word(text: str, position: int, place: str) -> tuple[str, int]:
     return match[1], _skip(_BLANKS, text, match.end())
 
 
-def read(document: Document) -> list[Reading]:
+def read(document: Document) -> list[ParsedConfig]:
     if not is_modelfile(document.text):
-        return [Reading("go", OllamaScript(document.text, document.name, dialect="go"))]
+        return [ParsedConfig("go", OllamaScript(document.text, document.name, dialect="go"))]
     found = list(commands(document.text, document.name))
     last = {(command.name, command.key): command for command in found}
     if renderer := last.get(("renderer", "")):
@@ -90,7 +90,7 @@ def read(document: Document) -> list[Reading]:
     base = next((command.value for command in found if command.name == "from"), None)
     if not (script or base):
         raise SourceError(f"{document.name}: this Modelfile has neither a TEMPLATE nor a FROM")
-    reading = Reading(
+    parsed = ParsedConfig(
         "ollama",
         script,
         stop=tuple(c.value for c in found if (c.name, c.key) == ("parameter", "stop") and c.value),
@@ -98,7 +98,7 @@ def read(document: Document) -> list[Reading]:
         context_length=_context_length(last.get(("parameter", "num_ctx")), document.name),
         preamble=preamble,
     )
-    return [reading]
+    return [parsed]
 
 
 def built_in_renderer(place: str, renderer: str) -> SourceError:

@@ -1,27 +1,14 @@
 """What Ollama makes of a request before any template runs."""
 
 import json
-import marshal
-from functools import lru_cache
 from typing import Any
 
 from chatplate.conversation import Message
 from chatplate.dialects.go.printing import show, to_json
-from chatplate.dialects.go.values import (
-    KEPT_JSON,
-    KIND,
-    NIL_SLICE,
-    Map,
-    Slice,
-    SliceOf,
-    Struct,
-    decoded,
-    struct_of,
-)
+from chatplate.dialects.go.values import KIND, NIL_SLICE, Map, Slice, SliceOf, Struct, decoded, struct_of
 from chatplate.dialects.typed import calls_of, member, text_of
 from chatplate.errors import TemplateError
 
-_LARGEST_KEPT = 1 << 17
 _TYPESCRIPT = {name: name for name in ("string", "number", "boolean", "null")}
 _TYPESCRIPT |= {"integer": "number", "array": "any[]", "object": "Record<string, any>"}
 
@@ -152,19 +139,7 @@ def _call(call: dict[str, Any], function: dict[str, Any]) -> dict[Any, Any]:
 
 def go_tools(tools: list[dict[str, Any]] | None) -> list[Any]:
     """`.Tools`: the parts of each schema that Ollama's structs have a field for."""
-    if tools is None:
-        return _NO_TOOLS
-    packed = marshal.dumps(tools)
-    return _kept_tools(packed) if len(packed) <= _LARGEST_KEPT else _Tools(map(_tool, tools))
-
-
-@lru_cache(maxsize=16)
-def _kept_tools(packed: bytes) -> list[Any]:
-    """A chat sends the same tools at every turn."""
-    tools = _Tools(map(_tool, marshal.loads(packed)))
-    for tool in tools:
-        tool[KEPT_JSON] = tool["Function"][KEPT_JSON] = None
-    return tools
+    return _NO_TOOLS if tools is None else _Tools(map(_tool, tools))
 
 
 def _tool(tool: dict[str, Any]) -> dict[Any, Any]:

@@ -1,9 +1,9 @@
-"""Jinja, which the engine reads as it is."""
+"""Reads Jinja, and explains a template that was pasted from JSON."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from chatplate.dialects.reading import Document, Reading
+from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.engine import Program
 from chatplate.errors import TemplateSyntaxError
 from chatplate.renderer import JinjaScript
@@ -33,6 +33,6 @@ class _OneLineJinja(JinjaScript):
             return super().compile()
 
 
-def read(document: Document) -> list[Reading]:
+def read(document: Document) -> list[ParsedConfig]:
     kind = _OneLineJinja if looks_escaped(document.text) else JinjaScript
-    return [Reading("jinja", kind(document.text, document.name))]
+    return [ParsedConfig("jinja", kind(document.text, document.name))]

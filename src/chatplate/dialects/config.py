@@ -12,7 +12,7 @@ from chatplate.renderer import Script
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedConfig:
     """A template, with whatever else its file says about the model."""
 
     dialect: str
