@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from chatplate.fitting import Fitter
+from chatplate.model import Model
 
 if TYPE_CHECKING:
     from chatplate.fitting.capabilities import Capabilities
-    from chatplate.probing.calls import ToolFormat
+    from chatplate.probing.calls import ToolFormat, ToolUse
     from chatplate.probing.layout import Layout
     from chatplate.probing.learn import Learned
     from chatplate.probing.prober import Prober
@@ -30,8 +31,9 @@ _FACTS = (
 class Format:
     """How a template lays out a conversation, learned from what it renders."""
 
-    def __init__(self, fitter: Fitter) -> None:
+    def __init__(self, fitter: Fitter, model: Model | None = None) -> None:
         self._fitter = fitter
+        self._model = model or Model()
         self._tokens = fitter.renderer.special_tokens
 
     @cached_property
@@ -95,6 +97,15 @@ class Format:
         from chatplate.probing.calls import probe_tools
 
         return probe_tools(self.prober)
+
+    @cached_property
+    def calls(self) -> "ToolUse":
+        """How the model is to call tools, whether or not the template ever writes a call."""
+        from chatplate.probing.calls import probe_calls
+
+        return probe_calls(
+            self.prober, self.tools, lambda: [token.text for token in self._model.added_tokens() or ()]
+        )
 
     @cached_property
     def reasoning(self) -> "ReasoningFormat | None":

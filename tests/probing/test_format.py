@@ -110,7 +110,7 @@ def test_rendering_probes_no_format():
         "print(*(name for name in sys.modules if name.startswith('chatplate.probing.')))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["chatplate.probing.format"]
+    assert done.stdout.split() == []
 
 
 PIECES = ["<a>", "<b>", "[C]", "word", ":", " ", "\n", "\r", "'", "\\", "{%", "#}", "潮", BOS, EOS]

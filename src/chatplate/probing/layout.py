@@ -11,7 +11,9 @@ EOS = "{{eos_token}}"
 # A question's number in the chat, counted from 0 or from 1.
 ROUNDS = ("{{round_from_0}}", "{{round_from_1}}")
 SYSTEM_AGAIN = "{{system_again}}"
-_SLOT = re.compile(r"\{\{(bos_token|eos_token|today|system_again|round_from_[01])(?::([^{}]+))?\}\}")
+# What learned text leaves open, such as {{name}} or {{today:%Y}}. The groups are the name and a date format.
+SLOT = re.compile(r"\{\{([a-z][a-z_01]*)(?::([^{}]+))?\}\}")
+_OWN_SLOTS = {"bos_token", "eos_token", "today", "system_again", "round_from_0", "round_from_1"}
 
 Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
 SystemPlace = Literal["own_turn", "first_user", "last_user"]
@@ -36,7 +38,9 @@ class Slot(NamedTuple):
 def pieces(text: str) -> Iterator[str | Slot]:
     """A layout's text, cut into literal text and slots."""
     start = 0
-    for slot in _SLOT.finditer(text):
+    for slot in SLOT.finditer(text):
+        if slot[1] not in _OWN_SLOTS:  # a template's own words may show braces
+            continue
         if slot.start() > start:
             yield text[start : slot.start()]
         yield Slot(slot[1], slot[2] or "")
@@ -47,9 +51,11 @@ def pieces(text: str) -> Iterator[str | Slot]:
 
 def fill(text: str, special_tokens: Mapping[str, str]) -> str:
     """A layout's text as it is rendered today, in the first round, with these tokens."""
-    return _SLOT.sub(
-        lambda slot: time.strftime(slot[2]) if slot[2] else special_tokens.get(slot[1], ""),
-        _in_round(text, 0),
+    return "".join(
+        piece
+        if isinstance(piece, str)
+        else time.strftime(piece.date_format) or special_tokens.get(piece.name, "")
+        for piece in pieces(_in_round(text, 0))
     )
 
 
