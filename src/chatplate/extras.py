@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from chatplate.errors import Error
 
 _PACKAGES = {
-    "serve": ("aiohttp", "jsonschema", "prometheus_client"),
+    "serve": ("aiohttp", "jsonschema_rs", "prometheus_client"),
     "s3": ("boto3",),
     "kube": ("kopf", "lightkube"),
     "data": ("pyarrow",),
