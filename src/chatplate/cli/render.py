@@ -110,16 +110,17 @@ def command(
             whole = render_rows(job, input_name, file, jobs)
         sys.exit(0 if whole else 1)
 
-    chat, changes = job.prepare(read_json(input_name) if input_name else [], messages)
-    for change in changes:
+    body = read_json(input_name) if input_name else []
+    prompt = job.prompt(body, messages, "training" if job.output == "mask" else "reply")
+    for change in prompt.changes:
         place = "" if change.index is None else f"messages[{change.index}]: "
         click.echo(f"fitted: {place}{change.description}", err=True)
     if job.output == "text" and output is None and sys.stdout.isatty():
         from chatplate.cli.render_colours import coloured
 
-        click.echo(coloured(template.variant(chat.tools).encoder.segments(chat)))
+        click.echo(coloured(prompt.segments))
         return
-    printed = _printed(job.run(chat))
+    printed = _printed(job.run(prompt))
     with _open_output(output, force) as file:
         file.write(utf8(printed))
         file.flush()

@@ -7,12 +7,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Literal
 
-from chatplate.conversation import Conversation, Message
+from chatplate.conversation import Conversation, Message, Request
+from chatplate.conversation.decoders import decode as decode_body
+from chatplate.conversation.request import Intent
 from chatplate.datasets.sharegpt import sharegpt_messages
-from chatplate.errors import MessageError, SourceError
+from chatplate.errors import SourceError
 from chatplate.files import MAX_TEXT_BYTES, decode
-from chatplate.fitting import Fitted
+from chatplate.fitting import Change
+from chatplate.prompt import Prompt
 from chatplate.template import Template
+
+_JSON_COLUMNS = ("messages", "conversations", "tools", "documents", "chat_template_kwargs")
 
 
 @dataclass(frozen=True)
@@ -27,59 +32,38 @@ class Job:
     continue_final_message: bool = False
     fit: bool = True
 
-    def prepare(self, request: Any, more: Sequence[Message] = ()) -> Fitted:
-        """`request` is a list of messages, an OpenAI request or a ShareGPT row."""
-        body = {"messages": request} if isinstance(request, list) else request
-        messages = _messages(body)
-        variables = {**_variables(body), **self.variables}
-        prompted, continued = self.add_generation_prompt, self.continue_final_message
-        if prompted is None and not continued:
-            prompted = _field(body, "add_generation_prompt", bool)
-        if not self.add_generation_prompt:
-            continued = continued or _field(body, "continue_final_message", bool, str) or False
-        return self.template.prepare(
-            [*messages, *more] if more else messages,
-            self.tools or _field(body, "tools", list) or None,
-            _field(body, "documents", list),
-            variables or None,
-            prompted,
-            continued,
-            self.fit,
-        )
+    def prompt(self, body: Any, more: Sequence[Message] = (), intent: Intent = "reply") -> Prompt:
+        """`body` is a list of messages, a request or a ShareGPT row. `more` messages follow its own."""
+        request = request_of(body, intent)
+        request.tools = self.tools or request.tools
+        request.variables = {**(request.variables or {}), **self.variables} or None
+        request.fit = self.fit
+        if more or self.add_generation_prompt is not None or self.continue_final_message:
+            request.messages = [*request.messages, *more]
+            request.add_generation_prompt = self.add_generation_prompt
+            request.continue_final_message = self.continue_final_message
+        return self.template.prompt(request)
 
-    def run(self, chat: Conversation) -> dict[str, Any]:
+    def prepare(self, body: Any) -> tuple[Conversation, tuple[Change, ...]]:
+        prompt = self.prompt(body)
+        return prompt.conversation, prompt.changes
+
+    def run(self, prompt: Prompt) -> dict[str, Any]:
         """The result, under the names that trainers read."""
-        variant = self.template.variant(chat.tools)
-        if self.output == "text":
-            return {"text": variant.renderer.render(chat)}
-        if self.output == "ids":
-            return {"input_ids": variant.encoder.encode(chat)}
-        ids, mask = variant.encoder.encode_with_mask(chat)
-        return {"input_ids": ids, "assistant_masks": mask}
+        if self.output == "mask":
+            return {"input_ids": prompt.ids, "assistant_masks": prompt.mask}
+        return {"text": prompt.text} if self.output == "text" else {"input_ids": prompt.ids}
 
 
-def _messages(body: Any) -> list[Any]:
-    if isinstance(body, dict):
-        for key in ("messages", "conversations"):
-            if (turns := _field(body, key, list)) is not None:
-                return sharegpt_messages(turns, _field(body, "system", str))
-    raise MessageError('expected a list of messages, or an object with "messages" or "conversations"')
-
-
-def _variables(body: dict[str, Any]) -> dict[str, Any]:
-    effort = _field(body, "reasoning_effort", str)
-    given = _field(body, "chat_template_kwargs", dict) or {}
-    return {"reasoning_effort": effort, **given} if effort else given
-
-
-def _field(body: dict[str, Any], key: str, *kinds: type) -> Any:
-    value = body.get(key)
-    if isinstance(value, str) and str not in kinds:
-        # Data sets often hold a column of mixed shapes as JSON text.
-        value = parse_json(value, f'"{key}"') if value.strip() else None
-    if value is not None and not isinstance(value, kinds):
-        raise MessageError(f'"{key}" must be a {kinds[0].__name__}, not {type(value).__name__}')
-    return value
+def request_of(body: Any, intent: Intent = "reply") -> Request:
+    if not isinstance(body, dict):
+        return Request(sharegpt_messages(body) if isinstance(body, list) else body, intent=intent)
+    # Data sets often hold a column of mixed shapes as JSON text.
+    texts = {key: body[key] for key in _JSON_COLUMNS if isinstance(body.get(key), str)}
+    body = body | {key: parse_json(text.strip() or "null", f'"{key}"') for key, text in texts.items()}
+    if isinstance(turns := body.get("messages") or body.get("conversations"), list):
+        body["messages"] = sharegpt_messages(turns)
+    return decode_body(body, intent)
 
 
 def parse_json(text: str, name: str) -> Any:

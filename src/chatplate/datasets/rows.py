@@ -97,12 +97,12 @@ def _run(job: Job, batch: _Batch) -> Done:
             text = decode(line, "the row")
             if not text or text.isspace():
                 continue
-            chat, fitted = job.prepare(parse_json(text, "the row"))
-            rows.append(_json_line(job.run(chat)))
+            prompt = job.prompt(parse_json(text, "the row"), intent="training")
+            rows.append(_json_line(job.run(prompt)))
         except Error as error:
             errors.append(Note(number, str(error)))
             continue
-        for rule, change in {change.rule: change for change in reversed(fitted)}.items():
+        for rule, change in {change.rule: change for change in reversed(prompt.changes)}.items():
             first, count = changes.get(rule) or (Note(number, change.description), 0)
             changes[rule] = first, count + 1
     return Done(b"".join(rows), len(rows), batch.size, errors, changes)

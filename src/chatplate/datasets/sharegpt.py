@@ -13,14 +13,12 @@ _ROLES = {
 }
 
 
-def sharegpt_messages(turns: list[Any], system: str | None) -> list[Any]:
-    """Turns that have a role already are left as they are. `system` is the row's own column for that text."""
-    messages = [
+def sharegpt_messages(turns: list[Any]) -> list[Any]:
+    """Turns that have a role already are left as they are."""
+    return [
         _message(turn, index) if isinstance(turn, dict) and "from" in turn and "role" not in turn else turn
         for index, turn in enumerate(turns)
     ]
-    opening = {"role": "system", "content": system}
-    return [opening, *messages] if system and messages[:1] != [opening] else messages
 
 
 def _message(turn: dict[str, Any], index: int) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
 from chatplate.loading.choice import Provenance, choose, choose_given, choose_named
-from chatplate.loading.finding import Source, find, find_all, read_source, with_tokenizer
-from chatplate.loading.found import Found, find_text
+from chatplate.loading.resolve import Source, read_source, resolve, resolve_all, with_tokenizer
+from chatplate.loading.source import ResolvedSource, resolve_text
 from chatplate.model import Model
 from chatplate.template import Template
 
@@ -30,7 +30,7 @@ def load(
     built-in. `dialect` is that of `template` if there is one, else of `source`.
     """
     return _template(
-        find(source, dialect if template is None else None), template, tokenizer, strict, dialect
+        resolve(source, dialect if template is None else None), template, tokenizer, strict, dialect
     )
 
 
@@ -43,13 +43,13 @@ def load_all(
     dialect: str | None = None,
 ) -> list[Template]:
     """Like `load`, for a file that may describe several models."""
-    every = find_all(source, dialect if template is None else None)
-    return [_template(found, template, tokenizer, strict, dialect) for found in every]
+    every = resolve_all(source, dialect if template is None else None)
+    return [_template(resolved, template, tokenizer, strict, dialect) for resolved in every]
 
 
 def load_model(source: Source) -> Model:
     """The model that `source` is or names. None of its templates is compiled."""
-    return find(source).model
+    return resolve(source).model
 
 
 def from_text(
@@ -68,10 +68,10 @@ def from_text(
     """
     model = model or Model()
     if text is None:
-        return choose(Found(model, name), strict)
+        return choose(ResolvedSource(model, name), strict)
     if text in model.templates:
-        return choose_named(Found(model, name), text)
-    return choose(find_text(text, model, name, dialect, siblings), strict)
+        return choose_named(ResolvedSource(model, name), text)
+    return choose(resolve_text(text, model, name, dialect, siblings), strict)
 
 
 def reading_of(template: Template) -> Reading | None:
@@ -86,20 +86,24 @@ def files_of(template: Template) -> tuple[Path, ...]:
 
 
 def _template(
-    found: Found, template: Source | None, tokenizer: Source | None, strict: bool, dialect: str | None
+    resolved: ResolvedSource,
+    template: Source | None,
+    tokenizer: Source | None,
+    strict: bool,
+    dialect: str | None,
 ) -> Template:
     if tokenizer is not None:
-        found = replace(found, model=with_tokenizer(found.model, tokenizer))
+        resolved = replace(resolved, model=with_tokenizer(resolved.model, tokenizer))
     if template is None:
-        return choose(found, strict)
-    if isinstance(template, str) and template in found.model.templates:
-        return choose_named(found, template)
+        return choose(resolved, strict)
+    if isinstance(template, str) and template in resolved.model.templates:
+        return choose_named(resolved, template)
     try:
-        other = find(template, dialect, names_first=True)
+        other = resolve(template, dialect, names_first=True)
     except SourceError as error:
-        if isinstance(template, str) and template.isidentifier() and found.model.templates:
+        if isinstance(template, str) and template.isidentifier() and resolved.model.templates:
             raise SourceError(
-                f"{error}; the model's templates are {', '.join(found.model.templates)}"
+                f"{error}; the model's templates are {', '.join(resolved.model.templates)}"
             ) from None
         raise
-    return choose_given(found, other)
+    return choose_given(resolved, other)

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from chatplate.dialects import Reading
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError, TemplateError
-from chatplate.loading.found import Found
+from chatplate.loading.source import ResolvedSource
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model
 from chatplate.probing.builtins import Builtin, builtin_for_tokens, find_builtin
@@ -46,62 +46,62 @@ class _Choice(NamedTuple):
     fallback: bool = False
 
 
-def choose(found: Found, strict: bool) -> Template:
+def choose(resolved: ResolvedSource, strict: bool) -> Template:
     """The source's own template, or failing that a built-in."""
-    if stated := _stated(found):
-        return _build(found, stated)
-    fault = _lack(found.model)
-    if own := _own(found.model):
+    if stated := _stated(resolved):
+        return _build(resolved, stated)
+    fault = _why_missing(resolved.model)
+    if own := _own(resolved.model):
         try:
-            template = _build(found, own)
+            template = _build(resolved, own)
             require_usable(template.variant().renderer)
             return template
         except TemplateError as error:
             line = f", line {error.line}" if error.line else ""
-            place = found.model.templates["default"].place
+            place = resolved.model.templates["default"].place
             fault = f"has an unusable chat template ({place}{line}: {' '.join(error.cause.split()):.400})"
-    name = found.model.name or found.place
-    if strict or found.declared:
+    name = resolved.model.name or resolved.place
+    if strict or resolved.declared:
         raise SourceError(f"{name} {fault}: {_ADVICE}")
-    builtin, why = _stand_in(found.model)
+    builtin, why = _fallback(resolved.model)
     _log.error("%s %s; using %s. To choose another, %s", name, fault, why, _ADVICE)
     reason = f"the model {fault}; using {why}"
-    return _build(found, _Choice(builtin, builtin.name, reason, _tool_use(found.model), fallback=True))
+    return _build(resolved, _Choice(builtin, builtin.name, reason, _tool_use(resolved.model), fallback=True))
 
 
-def choose_named(found: Found, name: str) -> Template:
+def choose_named(resolved: ResolvedSource, name: str) -> Template:
     """The one of the model's templates that the user asked for."""
     return _build(
-        _without_template(found), _copy(found.model, name, f"the model's {name!r} template, as asked")
+        _without_template(resolved), _copy(resolved.model, name, f"the model's {name!r} template, as asked")
     )
 
 
-def choose_given(found: Found, given: Found) -> Template:
-    """The user's template with `found`'s model."""
+def choose_given(resolved: ResolvedSource, given: ResolvedSource) -> Template:
+    """The user's template with `resolved`'s model."""
     choice = _stated(given) or _own(given.model)
     if choice is None:
-        raise SourceError(f"{given.place} {_lack(given.model)}")
-    found = _without_template(found)
-    tokens = found.model.special_tokens or given.model.special_tokens
-    both = Found(
-        replace(found.model, special_tokens=tokens),
-        found.place,
-        found.reading or given.reading,
-        stop=(*found.stop, *given.stop),
-        files=(*found.files, *given.files, *given.model.files),
+        raise SourceError(f"{given.place} {_why_missing(given.model)}")
+    resolved = _without_template(resolved)
+    tokens = resolved.model.special_tokens or given.model.special_tokens
+    both = ResolvedSource(
+        replace(resolved.model, special_tokens=tokens),
+        resolved.place,
+        resolved.reading or given.reading,
+        stop=(*resolved.stop, *given.stop),
+        files=(*resolved.files, *given.files, *given.model.files),
     )
     return _build(both, choice._replace(reason="given by the caller, which outranks the source's own"))
 
 
-def _without_template(found: Found) -> Found:
+def _without_template(resolved: ResolvedSource) -> ResolvedSource:
     """A config's stop strings go with its template, if it has one."""
-    return replace(found, stop=()) if found.script else found
+    return replace(resolved, stop=()) if resolved.script else resolved
 
 
-def _stated(found: Found) -> _Choice | None:
-    if found.builtin:
-        return _Choice(found.builtin, found.place, "a built-in, named by the caller")
-    return _Choice(found.script, found.place, "given by the caller") if found.script else None
+def _stated(resolved: ResolvedSource) -> _Choice | None:
+    if resolved.builtin:
+        return _Choice(resolved.builtin, resolved.place, "a built-in, named by the caller")
+    return _Choice(resolved.script, resolved.place, "given by the caller") if resolved.script else None
 
 
 def _own(model: Model) -> _Choice | None:
@@ -133,12 +133,12 @@ def _copy(model: Model, name: str, reason: str) -> _Choice:
     return _Choice(JinjaScript(copy.text, place), place, reason)
 
 
-def _lack(model: Model) -> str:
+def _why_missing(model: Model) -> str:
     others = ", ".join(name for name in model.templates if name != "default")
     return f"has no default chat template, only {others}" if others else "has no chat template"
 
 
-def _stand_in(model: Model) -> tuple[Builtin, str]:
+def _fallback(model: Model) -> tuple[Builtin, str]:
     tokens = set(model.special_tokens.values())
     with suppress(SourceError):  # an unreadable vocabulary is for `encode` to report
         tokens.update(token.text for token in model.added_tokens() or ())
@@ -153,19 +153,19 @@ def _script(content: Builtin | Script) -> Script:
     return JinjaScript(content.jinja, content.name) if isinstance(content, Builtin) else content
 
 
-def _build(found: Found, choice: _Choice) -> Template:
-    tokens, stop = found.model.special_tokens, list(found.stop)
+def _build(resolved: ResolvedSource, choice: _Choice) -> Template:
+    tokens, stop = resolved.model.special_tokens, list(resolved.stop)
     if isinstance(builtin := choice.content, Builtin):
         # Where the model has its own BOS or EOS, that takes the place of the family's usual one.
         tokens = {**builtin.special_tokens, **tokens}
         own = {text: tokens[role] for role, text in builtin.special_tokens.items()}
         stop += [own.get(text, text) for text in builtin.stop]
-    preamble = found.reading.preamble if found.reading else Preamble()
+    preamble = resolved.reading.preamble if resolved.reading else Preamble()
     return Template(
         preamble.around(_script(choice.content)),
         special_tokens=tokens,
         tool_use=choice.tool_use and preamble.around(choice.tool_use),
         stop=tuple(dict.fromkeys(stop)),
-        model=found.model,
-        origin=Provenance(choice.place, choice.reason, choice.fallback, found.reading, found.files),
+        model=resolved.model,
+        origin=Provenance(choice.place, choice.reason, choice.fallback, resolved.reading, resolved.files),
     )

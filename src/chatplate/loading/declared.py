@@ -8,7 +8,7 @@ from typing import Any
 from chatplate import sources
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
-from chatplate.loading.found import Found, find_text
+from chatplate.loading.source import ResolvedSource, resolve_text
 from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, is_model, parse
 from chatplate.model import Model
 from chatplate.sources import Document, configmap
@@ -49,7 +49,7 @@ def declaration(manifest: Manifest, fetch: Fetch) -> Model | Document | None:
     return None
 
 
-def found_in(manifest: Manifest, held: Model | Document | None, model: Model) -> Found:
+def resolve_manifest(manifest: Manifest, content: Model | Document | None, model: Model) -> ResolvedSource:
     """Whatever the declared text names, no file or URL is read for it."""
     if "bos_token" in manifest.special_tokens:
         model = replace(model, adds_bos=True)
@@ -57,33 +57,37 @@ def found_in(manifest: Manifest, held: Model | Document | None, model: Model) ->
     model = replace(
         model, special_tokens=tokens, context_length=manifest.context_length or model.context_length
     )
-    if isinstance(held, Document):
-        found = find_text(held.text, model, held.name, None, None)
-        if not (found.script or found.builtin or found.model.copies != model.copies):
-            raise SourceError(f"{held.name} is a config with no template in it")
-    elif held:
+    if isinstance(content, Document):
+        resolved = resolve_text(content.text, model, content.name, None, None)
+        if not (resolved.script or resolved.builtin or resolved.model.copies != model.copies):
+            raise SourceError(f"{content.name} is a config with no template in it")
+    elif content:
         own = replace(
-            held, special_tokens={**held.special_tokens, **tokens}, context_length=model.context_length
+            content, special_tokens={**content.special_tokens, **tokens}, context_length=model.context_length
         )
-        found = Found(own, held.name)
+        resolved = ResolvedSource(own, content.name)
     else:
-        found = Found(model, manifest.place)
-    reading = replace(found.reading or Reading("jinja", None), name=manifest.name, manifest=manifest.document)
-    return replace(found, reading=reading, stop=(*manifest.stop, *found.stop), declared=held is not None)
+        resolved = ResolvedSource(model, manifest.place)
+    reading = replace(
+        resolved.reading or Reading("jinja", None), name=manifest.name, manifest=manifest.document
+    )
+    return replace(
+        resolved, reading=reading, stop=(*manifest.stop, *resolved.stop), declared=content is not None
+    )
 
 
-def find_manifests(document: Document) -> list[Found]:
+def resolve_manifests(document: Document) -> list[ResolvedSource]:
     documents = documents_in(document.text, document.name)
     manifests = [parse(one, document.name) for one in documents if is_model(one)]
     if not manifests:
         raise SourceError(f"{document.name} has no `kind: Model` of chatplate.dev or kubeai.org")
     fetch = fetcher(documents) if not document.remote else _only_the_hub
-    found = []
+    resolved = []
     for manifest in manifests:
-        held = declaration(manifest, fetch)
-        one = found_in(manifest, held, _model_of(manifest, is_needed=held is None))
-        found.append(replace(one, files=(document.path,) if document.path else ()))
-    return found
+        content = declaration(manifest, fetch)
+        one = resolve_manifest(manifest, content, _model_of(manifest, is_needed=content is None))
+        resolved.append(replace(one, files=(document.path,) if document.path else ()))
+    return resolved
 
 
 def _only_the_hub(url: str) -> Model | Document:
@@ -106,3 +110,6 @@ def _model_of(manifest: Manifest, is_needed: bool) -> Model:
         _log.warning("%s: its model's special tokens are unknown: %s", manifest.place, error)
         return Model(manifest.url)
     return model if isinstance(model, Model) else Model(manifest.url)
+
+
+found_in = resolve_manifest

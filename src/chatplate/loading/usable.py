@@ -47,7 +47,7 @@ def require_usable(renderer: Renderer) -> None:
             raise
         except TemplateError as error:
             faults.append(error)
-    # A template that looks at the messages and says what it wants instead knows better than a stand-in.
+    # A template that looks at the messages and says what it wants instead is still better than a fallback.
     refuses = "messages" in renderer.program.variables and any(isinstance(f, RefusalError) for f in faults)
     if not refuses and not _writes_media(renderer):
         raise faults[0] if faults else TemplateError("no message's text reaches the prompt")

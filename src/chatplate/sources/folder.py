@@ -11,7 +11,7 @@ from chatplate.files import read_text
 from chatplate.model import Model, TemplateCopy
 from chatplate.sources.document import Document
 from chatplate.sources.gguf import model_ggufs, read_local_gguf
-from chatplate.sources.tokenizer import FolderVocabulary, parse_object, read_object, special_tokens
+from chatplate.sources.vocabulary import FolderVocabulary, parse_object, read_object, special_tokens
 
 DEFAULT_FILE = "chat_template.jinja"
 NAMED_FOLDER = "additional_chat_templates"

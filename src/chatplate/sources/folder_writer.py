@@ -18,8 +18,8 @@ from chatplate.sources.folder import (
     LocalFolder,
     template_name,
 )
-from chatplate.sources.tokenizer import parse_object
-from chatplate.sources.writing import Meter, Piece, Progress, Written, encoded, whole_file
+from chatplate.sources.vocabulary import parse_object
+from chatplate.sources.writing import Meter, Part, Progress, Written, encoded, whole_file
 
 _NOT_THE_MODEL = re.compile(r"\.git|\.cache|\..*\.partial")
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -45,7 +45,7 @@ def write_folder(
             raise SourceError(f"{out} exists, and is not a folder")
         if not force and out.is_dir() and any(out.iterdir()):
             raise SourceError(f"{out} exists; pass --force to write into it")
-        plan: dict[str, list[Piece]] = {name: [data] for name, data in _template_files(source, templates)}
+        plan: dict[str, list[Part]] = {name: [data] for name, data in _template_files(source, templates)}
         if not (out.is_dir() and out.samefile(source)):
             for name in _files_in(source, out.resolve(), {source.resolve()}):
                 if name not in plan and not _holds_only_a_template(name):
@@ -108,16 +108,16 @@ def _files_in(folder: Path, out: Path, parents: set[Path]) -> Iterator[str]:
             yield path.name
 
 
-def _carry_out(plan: Mapping[str, list[Piece]], out: Path, meter: Meter) -> None:
+def _carry_out(plan: Mapping[str, list[Part]], out: Path, meter: Meter) -> None:
     """Everything is written aside first. What follows is only renaming."""
     exists = out.is_dir()
     aside = partial_name(out / "model" if exists else out)
     aside.mkdir()
     try:
-        for name, pieces in plan.items():
+        for name, parts in plan.items():
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             with (aside / name).open("xb") as file:
-                meter.write(file, pieces)
+                meter.write(file, parts)
         if exists:
             _move_in(list(plan), aside, out)
         else:

@@ -11,7 +11,7 @@ from chatplate.files import atomic_write
 from chatplate.model import Model
 from chatplate.sources.gguf import TEMPLATE_KEY, open_local, read_header, shard_names, template_name
 from chatplate.sources.gguf_header import ARRAY, MAGIC, STRING, Header
-from chatplate.sources.writing import Meter, Piece, Progress, Span, Written, encoded, whole_file
+from chatplate.sources.writing import FileRange, Meter, Part, Progress, Written, encoded, whole_file
 
 _NAMES_KEY = "tokenizer.chat_templates"
 _DEFAULT_ALIGNMENT = 32
@@ -47,8 +47,8 @@ def write_gguf(
     with ExitStack() as stack:
         # No file takes its place until all are written, and the first, which names the model, does so last.
         files = [stack.enter_context(atomic_write(target, overwrite=force)) for target in plan]
-        for file, pieces in zip(files, plan.values(), strict=True):
-            meter.write(file, pieces)
+        for file, parts in zip(files, plan.values(), strict=True):
+            meter.write(file, parts)
     return Written.of(plan, model, templates)
 
 
@@ -63,7 +63,7 @@ def _targets(out: Path, count: int) -> list[Path]:
     return [out.parent / name for name in shard_names(f"{stem}-00001-of-{count:05}.gguf")]
 
 
-def _rewritten(header: Header, file: Span, texts: Mapping[str, bytes]) -> Iterator[Piece]:
+def _rewritten(header: Header, file: FileRange, texts: Mapping[str, bytes]) -> Iterator[Part]:
     alignment = header.value("general.alignment", int)
     alignment = _DEFAULT_ALIGNMENT if alignment is None else alignment
     if not 0 < alignment <= _MAX_ALIGNMENT:
@@ -75,17 +75,17 @@ def _rewritten(header: Header, file: Span, texts: Mapping[str, bytes]) -> Iterat
 
     kept = [entry for key, entry in header.entries.items() if key != _NAMES_KEY and not template_name(key)]
     added = list(_entries(header.order, texts))
-    head: list[Piece] = [
+    head: list[Part] = [
         MAGIC
         + struct.pack(header.order + "IQQ", header.version, header.tensor_count, len(kept) + len(added)),
-        *(Span(file.path, entry.start, entry.end) for entry in kept),
+        *(FileRange(file.path, entry.start, entry.end) for entry in kept),
         *added,
-        Span(file.path, header.metadata_end, table_end),
+        FileRange(file.path, header.metadata_end, table_end),
     ]
     yield from head
     # Tensors' offsets count from the aligned end of the header, so they stay as they are.
     yield bytes(-sum(map(len, head)) % alignment)
-    yield Span(file.path, min(data_start, file.end), file.end)
+    yield FileRange(file.path, min(data_start, file.end), file.end)
 
 
 def _entries(order: str, texts: Mapping[str, bytes]) -> Iterator[bytes]:

@@ -25,7 +25,7 @@ from chatplate.sources.folder import read_folder, without_gguf
 from chatplate.sources.gguf import model_ggufs, open_local, read_gguf, shard_names
 from chatplate.sources.gguf_header import ReadAt
 from chatplate.sources.places import MODEL_FILES, is_hub_id
-from chatplate.sources.tokenizer import MAX_TOKENIZER_BYTES
+from chatplate.sources.vocabulary import MAX_TOKENIZER_BYTES
 from chatplate.sources.web import StatusError, hub_address, open_remote
 
 _ADDRESS = re.compile(

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from chatplate.model import AddedToken, Model, Vocabulary
 from chatplate.sources.folder import context_length, json_copies
-from chatplate.sources.tokenizer import outline_of, parse_tokenizer, puts_token_first
+from chatplate.sources.vocabulary import outline_of, parse_tokenizer, puts_token_first
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""What the writers of models share: a file planned as pieces, and copied in flat memory."""
+"""What the writers of models share: a file planned as parts, and copied in flat memory."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Span:
+class FileRange:
     """Bytes of a file that are copied as they are."""
 
     path: Path
@@ -35,7 +35,7 @@ class Span:
                 yield chunk
 
 
-Piece = bytes | Span
+Part = bytes | FileRange
 
 
 class Written(NamedTuple):
@@ -50,14 +50,14 @@ class Written(NamedTuple):
 class Meter:
     """Writes planned files, and reports on all of them as one job."""
 
-    def __init__(self, plan: Iterable[Iterable[Piece]], progress: Progress | None) -> None:
-        self._total = sum(len(piece) for pieces in plan for piece in pieces)
+    def __init__(self, plan: Iterable[Iterable[Part]], progress: Progress | None) -> None:
+        self._total = sum(len(part) for parts in plan for part in parts)
         self._done = 0
         self._progress = progress
 
-    def write(self, file: BinaryIO, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            for chunk in piece.chunks() if isinstance(piece, Span) else [piece]:
+    def write(self, file: BinaryIO, parts: Iterable[Part]) -> None:
+        for part in parts:
+            for chunk in part.chunks() if isinstance(part, FileRange) else [part]:
                 file.write(chunk)
                 self._done += len(chunk)
                 if self._progress:
@@ -67,9 +67,9 @@ class Meter:
         os.fsync(file.fileno())
 
 
-def whole_file(path: Path) -> Span:
+def whole_file(path: Path) -> FileRange:
     try:
-        return Span(path, 0, path.stat().st_size)
+        return FileRange(path, 0, path.stat().st_size)
     except OSError as error:
         raise SourceError(f"{path}: {error.strerror}") from None
 

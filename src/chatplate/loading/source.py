@@ -14,7 +14,7 @@ from chatplate.sources import Document
 
 
 @dataclass(frozen=True)
-class Found:
+class ResolvedSource:
     """What a source holds. With neither a built-in nor a script, the model's own template counts."""
 
     model: Model
@@ -27,7 +27,9 @@ class Found:
     declared: bool = False  # the user named this model for its template, so there is no falling back
 
     @classmethod
-    def read(cls, reading: Reading, place: str, base: "Found", files: tuple[Path, ...] = ()) -> "Found":
+    def read(
+        cls, reading: Reading, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
+    ) -> "ResolvedSource":
         """What a config says, over what is known of the model that it is for."""
         model = replace(
             base.model,
@@ -38,14 +40,14 @@ class Found:
         return cls(model, place, reading, None, script, stop, (*files, *base.files))
 
 
-def find_text(
+def resolve_text(
     text: str, model: Model, name: str, dialect: str | None, siblings: Mapping[str, str] | None
-) -> Found:
+) -> ResolvedSource:
     if builtin := find_builtin(text.strip()):
-        return Found(model, builtin.name, builtin=builtin)
+        return ResolvedSource(model, builtin.name, builtin=builtin)
     text = as_saved(text)
     if dialect is None and (pasted := sources.read_settings(Document(text, name))):
         tokens = {**pasted.special_tokens, **model.special_tokens}
-        return Found(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
+        return ResolvedSource(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
     reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
-    return Found.read(reading, name, Found(model, name))
+    return ResolvedSource.read(reading, name, ResolvedSource(model, name))

@@ -10,7 +10,7 @@ from chatplate import dialects, sources
 from chatplate.dialects import Reading
 from chatplate.errors import SourceError
 from chatplate.files import as_saved
-from chatplate.loading.found import Found
+from chatplate.loading.source import ResolvedSource
 from chatplate.manifests import is_manifest
 from chatplate.model import Model
 from chatplate.probing.builtins import builtin_names, find_builtin
@@ -24,35 +24,37 @@ _MAX_CHAIN = 4  # configs that name configs
 _log = logging.getLogger("chatplate")
 
 
-def find(source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0) -> Found:
-    first, *others = every = find_all(source, dialect, names_first=names_first, depth=depth)
+def resolve(
+    source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0
+) -> ResolvedSource:
+    first, *others = every = resolve_all(source, dialect, names_first=names_first, depth=depth)
     if others:
-        names = ", ".join((found.reading and found.reading.name) or "unnamed" for found in every)
+        names = ", ".join((resolved.reading and resolved.reading.name) or "unnamed" for resolved in every)
         raise SourceError(f"{first.place} holds {len(every)} models ({names}): give a file with just one")
     return first
 
 
-def find_all(
+def resolve_all(
     source: Source, dialect: str | None = None, *, names_first: bool = False, depth: int = 0
-) -> list[Found]:
+) -> list[ResolvedSource]:
     """With `names_first`, a built-in's name is one even if a file or folder has that name too."""
     if isinstance(source, str):
         if source.lower().startswith(_OLLAMA):
             return [_with_model(dialects.read_ollama(source[len(_OLLAMA) :]), Document("", source), depth)]
         if (builtin := find_builtin(source)) and (names_first or not os.path.exists(source)):
-            return [Found(Model(), builtin.name, builtin=builtin)]
-    held = read_source(source)
-    if isinstance(held, Document) and dialect is None:
-        held = sources.read_settings(held) or held
-    if isinstance(held, Model):
-        return [Found(held, held.name)]
-    if is_manifest(held.text):
-        from chatplate.loading.declared import find_manifests
+            return [ResolvedSource(Model(), builtin.name, builtin=builtin)]
+    content = read_source(source)
+    if isinstance(content, Document) and dialect is None:
+        content = sources.read_settings(content) or content
+    if isinstance(content, Model):
+        return [ResolvedSource(content, content.name)]
+    if is_manifest(content.text):
+        from chatplate.loading.declared import resolve_manifests
 
-        return find_manifests(held)
-    folder = held.path.parent if held.path else None
-    readings = dialects.read_all(held.text, name=held.name, folder=folder, dialect=dialect)
-    return [_with_model(reading, held, depth) for reading in readings]
+        return resolve_manifests(content)
+    folder = content.path.parent if content.path else None
+    readings = dialects.read_all(content.text, name=content.name, folder=folder, dialect=dialect)
+    return [_with_model(reading, content, depth) for reading in readings]
 
 
 def with_tokenizer(model: Model, source: Source) -> Model:
@@ -112,9 +114,11 @@ def _not_found(source: str) -> str:
     return f"{source:.200}: no such file or folder, and not a built-in's name{hint}, a Hub id or a template"
 
 
-def _with_model(reading: Reading, document: Document, depth: int) -> Found:
-    base = _named_model(reading, document, depth) or Found(sources.model_around(document), document.name)
-    return Found.read(reading, document.name, base, _files(document, reading))
+def _with_model(reading: Reading, document: Document, depth: int) -> ResolvedSource:
+    base = _named_model(reading, document, depth) or ResolvedSource(
+        sources.model_around(document), document.name
+    )
+    return ResolvedSource.read(reading, document.name, base, _files(document, reading))
 
 
 def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
@@ -125,7 +129,7 @@ def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
     return (document.path, *beside)
 
 
-def _named_model(reading: Reading, document: Document, depth: int) -> Found | None:
+def _named_model(reading: Reading, document: Document, depth: int) -> ResolvedSource | None:
     """The model that a config names. One with a template of its own works without it."""
     named, script = reading.model, reading.script
     if named is None:
@@ -140,7 +144,7 @@ def _named_model(reading: Reading, document: Document, depth: int) -> Found | No
         if document.remote and not named.startswith("hf://"):
             raise SourceError(f"a config from the network may name only a model on the Hub, not {named}")
         is_path = not is_remote and not (sources.is_hub_id(named) and not os.path.exists(named))
-        return find(Path(named) if is_path else named, depth=depth + 1)
+        return resolve(Path(named) if is_path else named, depth=depth + 1)
     except SourceError as error:
         if depth:
             raise
