@@ -48,6 +48,7 @@ RUNAWAYS = [
             *("big.split(' ')", "big | upper", "big.title()", "big.replace('a', '')", "big | tojson"),
             *("'z' in big", "big | wordcount", "big | list", "big | sort", "big[::-1]", "big | safe"),
             *("big == big ~ ''", "[big] | tojson", "big.count('a')", "big | wordwrap(1)", "big | urlize"),
+            *("big[1:]", "big in [big[:-1] ~ 'x']", "big < big[:-1] ~ 'x'", "big | reject('in', []) | list"),
         )
     ),
     growing("'x'", "ns.v + ns.v"),
@@ -58,6 +59,11 @@ RUNAWAYS = [
     growing("[1]", "[ns.v]") + "{{ ns.v }}",
     growing("messages", "ns.v | select") + "{{ ns.v | list }}",
     *(SHARED + use for use in ("{{ ns.v }}", "{{ ns.v | tojson }}", "{{ ns.v == [ns.v[0], ns.v[1]] ~ '' }}")),
+    SHARED + "{{ {'a': ns.v} | tojson }}",
+    SHARED.replace("[ns.v, ns.v]", "{'a': ns.v, 'b': ns.v}") + "{{ ns.v | tojson }}",
+    SHARED.replace("[ns.v, ns.v]", "dict(a=ns.v, b=ns.v)") + "{{ ns.v.copy() | tojson }}",
+    "{% macro f(n) %}{{ f(n - 1, a=kwargs, b=kwargs) if n else kwargs | tojson }}{% endmacro %}{{ f(60) }}",
+    BIG + growing("''", "ns.v ~ big[:1000]"),
     "{% set many = range(99999) | list %}{% for i in many %}{{ i | string in many }}{% endfor %}",
     "{% set d = dict.fromkeys(range(99999)) %}{% for a in d | items %}{% for b in d | items %}"
     "{% endfor %}{% endfor %}",

@@ -45,6 +45,20 @@ def test_budgets_grow_with_the_input():
     assert len(template.render(messages)) > 32_000_000
 
 
+def test_text_gathered_in_a_namespace_is_charged_only_for_what_it_gains():
+    source = "{% set ns = namespace(all='') %}{% for m in messages %}"
+    source += "{% set ns.all = ns.all ~ m.content %}{% endfor %}{{ ns.all }}"
+    messages = chat("UA" * 1000, "{} " + "word " * 200)
+    assert chatplate.Template(source).render(messages, fit=False) == "".join(m["content"] for m in messages)
+
+
+def test_a_template_may_look_through_the_whole_chat_for_each_message():
+    source = (
+        "{% for a in messages %}{% for b in messages if a.content == b.content %}.{% endfor %}{% endfor %}"
+    )
+    assert chatplate.Template(source).render(chat("UA" * 500), fit=False) == "." * 1000
+
+
 @pytest.mark.parametrize("lookup", [".role", ".get('role')"])
 def test_nested_lookups_are_compiled_once(lookup):
     expression = "m.role"

@@ -70,7 +70,7 @@ _FILTERS = """
     map(attribute='role')|list selectattr('role','equalto','user')|list rejectattr('role','ne',x)|list
     selectattr('content','defined')|first selectattr('content')|list map(attribute='n',default=1)|join
     batch(2)|list slice(2)|list indent(2) center(9) trim('a') format(1) sum max round attr('v')
-    groupby('role') truncate(5) wordcount
+    reject('in',c)|list groupby('role') truncate(5) wordcount
 """.split()
 _TESTS = """
     defined undefined none string mapping iterable sequence number integer float boolean true false odd
@@ -105,6 +105,7 @@ class Writer:
             *("{% if @E %}@B{% endif %}", "{% if @E %}@B{% elif @E %}@B{% else %}@B{% endif %}"),
             *("{% for @T in @I %}@L{% endfor %}", "  {%- for @T in @I %}\n@L{% else %}@B{% endfor %}"),
             *("{% for @T in @I if @E %}@L{% endfor %}", "{% for x, y in m|items %}@L{% endfor %}"),
+            "{% for x, y in m|items if x != '@K' %}@L{% endfor %}",
             *("{% for x in messages %}@W@W@W{% endfor %}",) * 2,
             "{% for x in @I recursive %}@B{{ loop(x) if x is mapping }}{% endfor %}",
             *(
@@ -138,7 +139,7 @@ class Writer:
             ),
             *("((@E)|@F)", "(@N|@F)", "(@N|@F|@F)", "((@E) is @S)", "(@N is not @S)", "(@N.@M)"),
             *("[@E, @E]", "(@E, @E)", "{'role': @E}", "{@N: @E}", "(range(@E)|list)", "dict(v=@E, w=1)"),
-            *("(@E + @E + @E + @E)", "(@E ~ @E ~ 'z')", "('@K' in @N)", "(@E in ['a', 'user'])"),
+            *("(@E + @E + @E + @E)", "(@E ~ @E ~ 'z')", "('@K' in @N)", "(@E in ['a', 'user'])", "@N.@K[@E]"),
         ]
         return self._fill(self.choose(forms), 0, depth - 1)
 

@@ -10,9 +10,10 @@ MAX_SOURCE_TOKENS = 60_000
 MAX_INTEGER_BITS = 1024
 MAX_DATA_DEPTH = 256
 
-# Compiled code counts steps and characters down from this in a local variable, `fuel`. Only when that is
-# gone does it charge the budgets, so an ordinary render never makes a Meter.
-FUEL = 2_000_000
+# Compiled code counts in two local variables, so an ordinary render never makes a Meter. `fuel` is steps, and
+# is refilled from the budget. `room` is characters built or scanned; after it, each is charged directly.
+FUEL = 1_000_000
+ROOM = 2_000_000
 
 CHARACTERS_PER_STEP = 32  # a step is about 30 ns, and scanning a character about 1 ns
 
@@ -24,7 +25,7 @@ _LARGEST_VALUE = 8_000_000
 class Meter:
     """What is left of the budgets. They grow with the input, which is measured only if one runs out."""
 
-    __slots__ = ("characters", "context", "has_aliases", "largest_value", "steps")
+    __slots__ = ("built_dicts", "characters", "context", "has_aliases", "largest_value", "steps")
 
     def __init__(self, context: dict[str, Any] | None) -> None:
         self.context = context
@@ -34,6 +35,7 @@ class Meter:
         # Whether the template has built a list or a dict. One of those can hold the same value many times
         # over, and so be far larger as text than in memory.
         self.has_aliases = False
+        self.built_dicts: set[int] = set()  # by id. Any other dict is the caller's, and holds nothing built
 
     def enforce(self, value_size: int = 0) -> None:
         if self.context is not None:
@@ -110,6 +112,12 @@ def spend(steps: int) -> Literal[True]:
     if budget.steps < 0:
         budget.enforce()
     return True
+
+
+def refuel(fuel: int) -> int:
+    """Charges the steps that compiled code has counted, and gives it new fuel."""
+    spend(FUEL - fuel)
+    return FUEL
 
 
 def scan(characters: int) -> Literal[True]:

@@ -15,7 +15,7 @@ from chatplate.engine import limits
 from chatplate.engine.compiler import calls, expressions, statements
 from chatplate.engine.compiler.generator import CodeGenerator, indented
 from chatplate.engine.compiler.symbols import SymbolTable
-from chatplate.engine.limits import FUEL
+from chatplate.engine.limits import FUEL, ROOM
 from chatplate.engine.runtime import accounting, fast_paths, json_text, namespace, operators, sandbox
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateError
@@ -26,9 +26,9 @@ FILE_NAME = "<compiled template>"
 
 # All that the generated code can reach, beside its own constants.
 _NAMED = (
-    *(bool, dict, float, int, isinstance, len, list, str, type),
+    *(KeyError, bool, dict, float, int, isinstance, len, list, str, type),
     *(LoopContext, Macro, Markup, Undefined, namespace.Namespace, namespace.writable_fields),
-    *(limits.allocate, limits.scan, limits.spend),
+    *(limits.allocate, limits.refuel, limits.scan),
     *(accounting.counted, accounting.listed, accounting.charge_result, accounting.text, json_text.to_json),
     *(operators.accumulate, operators.add, operators.compare, operators.contains, operators.get_slice),
     *(operators.concatenate, operators.concatenate_markup, operators.make_dict),
@@ -42,7 +42,8 @@ _RUNTIME = {
     "MAPPINGS": accounting.MAPPINGS,
     "NUMBERS": (int, float, complex),
     "SANDBOX": sandbox.SANDBOX,
-    "SIZED": frozenset({str, list, dict, tuple}),
+    "SCALARS": frozenset({int, float, bool, type(None)}),
+    "SIZED": frozenset({str, list, dict, tuple, Undefined}),
     "default": do_default,
     "is_iterable": test_iterable,
     "is_sequence": test_sequence,
@@ -80,7 +81,7 @@ def compile_template(tree: nodes.Template, filters: Mapping[str, Callable[..., A
         f"{gen.refer(GLOBALS[name]) if name in GLOBALS else gen.undefined(name)})"
         for name, code in gen.context.items()
     ]
-    lines = [f"fuel = {FUEL}", "output = []", *reads, *body, "#0", "return ''.join(output)"]
+    lines = [f"fuel = {FUEL}", f"room = {ROOM}", "output = []", *reads, *body, "#0", "return ''.join(output)"]
     code = "\n".join(["def render(context):", *indented(lines)])
     variables = (gen.context.keys() - {GENERATION_MARKS}) | (gen.globals_read & {"strftime_now"})
     return Compiled(_assemble(code, gen.constants), frozenset(variables), code)

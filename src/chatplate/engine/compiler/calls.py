@@ -30,11 +30,11 @@ _TESTS = {
     "false": "({0} is False)",
     "float": "(type({0}) is float)",
     "integer": "(type({0}) is int)",
-    "iterable": "(type({0}) in SIZED or is_iterable({1}))",
+    "iterable": "(type({0}) in SIZED or type({1}) not in SCALARS and is_iterable({1}))",
     "mapping": "isinstance({0}, MAPPINGS)",
     "none": "({0} is None)",
     "number": "isinstance({0}, NUMBERS)",
-    "sequence": "(type({0}) in SIZED or is_sequence({1}))",
+    "sequence": "(type({0}) in SIZED or type({1}) not in SCALARS and is_sequence({1}))",
     "string": "isinstance({0}, str)",
     "true": "({0} is True)",
     "undefined": "(type({0}) is Undefined)",
@@ -107,7 +107,7 @@ def eager(gen: CodeGenerator, node: nodes.Node) -> Value:
     items = eager(gen, node.node) if is_chained else gen.value(node.node)
     first, name = gen.bind(items)
     gen.steps += 8
-    charged = f"type({first}) is not list or {charge(f'8 * len({name})', 'spend')}"
+    charged = f"type({first}) is not list or (fuel := fuel - 8 * len({name})) > 0 or (fuel := refuel(fuel))"
     return Value(f"(({charged}) and {gen.refer(select)}({name}))")
 
 
@@ -177,8 +177,8 @@ def _json(gen: CodeGenerator, node: nodes.Filter, value: Value) -> Value | None:
     writer = json_writer(**{key: option.constant for key, option in options.items()})
     gen.steps += 24
     name = gen.temporary()
-    charged = f"(fuel := fuel - len({name} := {gen.refer(writer)}({value.code}))) > 0"
-    return Value(f"(({charged} or allocate(len({name}))) and {name})", str)
+    charged = f"(room := room - len({name} := {gen.refer(writer)}({value.code}))) > 0"
+    return Value(f"(({charged} or allocate(len({name}))) and {name})", str, is_charged=True)
 
 
 def _test(gen: CodeGenerator, node: nodes.Test) -> Value:
@@ -244,7 +244,7 @@ def _search(gen: CodeGenerator, owner: Value, method: str, argument: str) -> Val
     first, name = gen.bind(owner)
     gen.steps += 6
     # Splitting is inline only within the fuel, which must cover a piece for every character.
-    cheap = f" and (fuel := fuel - 16 * len({name})) > 0" if method == "split" else ""
+    cheap = f" and (room := room - 16 * len({name})) > 0" if method == "split" else ""
     otherwise = f"{gen.refer(fast_paths.METHODS[method, 1])}({name}, {argument})"
     inline = f"{name}.{_safe_name(method, _SEARCHES)}({argument})"
     if owner.kind is str and owner.is_name and not cheap:

@@ -133,8 +133,10 @@ def relation(gen: CodeGenerator, left: Value, symbol: str, right: Value) -> str:
         if side.kind in _QUICK_TO_COMPARE or (side.is_constant and side.kind is str):
             gen.steps += len(side.constant) // CHARACTERS_PER_STEP if side.kind is str else 0
             return f"({left.code} {symbol} {right.code})"
-    gen.steps += 4
-    return f"compare({gen.refer(RELATIONS[symbol])}, {left.code}, {right.code})"
+    gen.steps += 6
+    is_text, (a, b) = output.all_of_type(gen, [left, right], str)
+    otherwise = f"compare({gen.refer(RELATIONS[symbol])}, {a}, {b})"
+    return f"({a} {symbol} {b} if {is_text} and len({a}) < {4 * CHARACTERS_PER_STEP} else {otherwise})"
 
 
 def membership(gen: CodeGenerator, needle: Value, node: nodes.Expr) -> str:
@@ -150,12 +152,11 @@ def membership(gen: CodeGenerator, needle: Value, node: nodes.Expr) -> str:
     if haystack.is_constant and haystack.kind in (list, tuple) and set(map(type, haystack.constant)) <= {str}:
         gen.steps += sum(2 + len(item) // CHARACTERS_PER_STEP for item in haystack.constant)
         return f"({needle.code} in {haystack.code})"
-    if not haystack.is_name:
-        return f"contains({needle.code}, {haystack.code})"
-    (first, name), items = gen.bind(needle), haystack.code
+    (first, name), (first_items, items) = gen.bind(needle), gen.bind(haystack)
     gen.steps += 8
-    cheap = f"(fuel := fuel - (1 + len({items})) * (1 + len({name}) // {CHARACTERS_PER_STEP})) > 0"
-    test = f"type({first}) is str and (type({items}) is list or type({items}) is dict) and {cheap}"
+    cheap = f"(room := room - (1 + len({items})) * (1 + len({name}) // {CHARACTERS_PER_STEP})) > 0"
+    is_collection = f"(type({first_items}) is list or type({items}) is dict)"
+    test = f"(type({first}) is str) & {is_collection} and {cheap}"
     return f"({name} in {items} if {test} else contains({name}, {items}))"
 
 

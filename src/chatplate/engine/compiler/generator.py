@@ -28,6 +28,7 @@ class Value(NamedTuple):
     code: str  # Python that needs no brackets around it
     kind: Kind = None
     constant: Any = missing
+    is_charged: bool = False  # new text that is already accounted for, so writing it as it is costs no more
 
     @property
     def is_constant(self) -> bool:
@@ -173,8 +174,8 @@ class CodeGenerator:
 
 
 def charge(amount: str, account: str, first_use: str = "") -> str:
-    """A condition that is always true. It takes `amount` from the fuel or, once that is gone, a budget."""
-    return f"((fuel := fuel - {first_use or amount}) > 0 or {account}({amount}))"
+    """A condition that is always true. It takes `amount` from `room` or, once that is gone, a budget."""
+    return f"((room := room - {first_use or amount}) > 0 or {account}({amount}))"
 
 
 def indented(lines: Lines) -> Lines:
@@ -188,8 +189,8 @@ def joined(values: Sequence[Value]) -> str:
 
 
 def function(header: str, lines: Lines) -> Lines:
-    return [f"def {header}:", *(f" {line}" for line in ("nonlocal fuel", *lines))]
+    return [f"def {header}:", *(f" {line}" for line in ("nonlocal fuel, room", *lines))]
 
 
-def charge_steps(steps: int) -> str:
-    return f"if (fuel := fuel - {steps}) < 0: spend({steps})"
+def charge_steps(steps: int | str) -> str:
+    return f"if (fuel := fuel - {steps}) < 0: fuel = refuel(fuel)"

@@ -15,12 +15,22 @@ _ITERATION_STEPS = 2
 def loop(gen: CodeGenerator, node: nodes.For) -> Lines:
     used = gen.symbols.loops[id(node)].attributes
     # Looking ahead in a filtered loop runs its test early, which only Jinja's own object times alike.
-    countable = COUNTED_ATTRIBUTES if node.test else COUNTED_ATTRIBUTES | LOOKAHEAD_ATTRIBUTES
+    looks_ahead = node.test is None or (_is_pure(node.test) and not gen.symbols.loops[id(node)].breaks)
+    countable = COUNTED_ATTRIBUTES | LOOKAHEAD_ATTRIBUTES if looks_ahead else COUNTED_ATTRIBUTES
     if node.recursive:
         return _recursive(gen, node)
     items = calls.eager(gen, node.iter)
     lines = _counted(gen, node, items) if used <= countable else _with_object(gen, node, items.code, "")
     return _with_else(gen, node, lines)
+
+
+def _is_pure(test: nodes.Node) -> bool:
+    """Whether a loop's body cannot change the test's result, as with Mistral's `key != "return"`."""
+    return (
+        isinstance(test, nodes.Compare)
+        and isinstance(test.expr, nodes.Name)
+        and all(operand.op in ("eq", "ne") and isinstance(operand.expr, nodes.Const) for operand in test.ops)
+    )
 
 
 def control(gen: CodeGenerator, node: nodes.Break | nodes.Continue) -> Lines:
@@ -86,20 +96,27 @@ def _counted(gen: CodeGenerator, node: nodes.For, items: Value) -> Lines:
     meter = "listed" if use.attributes & LOOKAHEAD_ATTRIBUTES else "counted"
     lines = [f"{name} = {items.code}"]
     if not use.breaks:
-        uncharged = f"(fuel := fuel - {steps} * len({name})) < 0"
-        uncharged = (
-            f"type({name}) {'is not list' if meter == 'listed' else 'not in COUNTABLE'} or {uncharged}"
-        )
-        lines.append(f"if {uncharged}: {name} = {meter}({name}, {steps})")
+        is_sized = f"type({name}) {'is list' if meter == 'listed' else 'in COUNTABLE'}"
+        lines += [
+            f"if {'' if meter == 'listed' else f'type({name}) is list or '}{is_sized}:",
+            *indented([charge_steps(f"{steps} * len({name})")]),
+            f"else: {name} = {meter}({name}, {steps})",
+        ]
     elif meter == "listed":
         lines.append(f"if type({name}) is not list: {name} = listed({name})")
     each = [charge_steps(steps)] if use.breaks else []
+    pattern = _pattern(node.target, targets)
+    if test and meter == "listed":  # the items that pass are needed first
+        passed = gen.fresh()
+        each_item = indented([*test, f"{passed}.append({pattern})"])
+        lines += [f"{passed} = []", f"for {pattern} in {name}:", *each_item, f"{name} = {passed}"]
+        test = []
     each += [line for target in unassigned for line in _item_lookups(gen, targets[target])]
     each += test
     if use.attributes:
         lines.append(f"{counter.index} = -1")
         each.append(f"{counter.index} += 1")
-    return [*lines, f"for {_pattern(node.target, targets)} in {name}:", *indented([*each, *body])]
+    return [*lines, f"for {pattern} in {name}:", *indented([*each, *body])]
 
 
 def _item_lookups(gen: CodeGenerator, variable: Variable) -> Lines:
@@ -108,7 +125,11 @@ def _item_lookups(gen: CodeGenerator, variable: Variable) -> Lines:
         return []
     found = [f"{code} = {lookups.dict_lookup(gen, variable.code, key)}" for key, code in item.keys.items()]
     test = f"{item.is_dict} := type({variable.code}) is dict"
-    return [f"if {test}: {'; '.join(found)}" if found else f"({test})"]
+    if "role" not in item.keys:
+        return [f"if {test}: {'; '.join(found)}" if found else f"({test})"]
+    # These are messages, which seldom lack the keys, and a subscript is quicker than `get`.
+    present = [f"{code} = {variable.code}[{gen.constant(key).code}]" for key, code in item.keys.items()]
+    return [f"if {test}:", *indented([f"try: {'; '.join(present)}", f"except KeyError: {'; '.join(found)}"])]
 
 
 def _with_object(gen: CodeGenerator, node: nodes.For, items: str, recursion: str) -> Lines:

@@ -53,6 +53,8 @@ def _function(gen: CodeGenerator, node: nodes.Macro | nodes.CallBlock, name: str
         f"if {parameters[key].code} is missing: {parameters[key].code} = {absent[key]}"
         for key in ([] if plain else declared)
     ]
+    if "kwargs" in parameters:
+        lines.append(f"charge_result({parameters['kwargs'].code})")
     gen.steps += 4
     # The variables around it may have other values by the time that it is called.
     facts = Facts(gen.facts.assigned)

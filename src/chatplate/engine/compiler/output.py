@@ -120,6 +120,8 @@ def _build(gen: CodeGenerator, pieces: Sequence[Term], as_text: bool) -> Value:
     operands = [operand for term in pieces for operand in term.operands]
     if all(_is_literal(operand) for operand in operands):
         return gen.constant("".join(operand.constant for operand in operands))
+    if len(operands) == 1 and operands[0].is_charged:
+        return operands[0]
     gen.steps += 4
     # A counter on its own is the one operand that an f-string can take without its being text.
     operands = [
@@ -131,8 +133,8 @@ def _build(gen: CodeGenerator, pieces: Sequence[Term], as_text: bool) -> Value:
     result = built = names[0]
     if len(operands) > 1:
         result = gen.temporary()
-        built = f"{result} := {_f_string(gen, operands, names)}"
-    charged = f"((fuel := fuel - len({built})) > 0 or allocate(len({result})))"
+        built = f"{result} := {f_string(gen, operands, names)}"
+    charged = f"((room := room - len({built})) > 0 or allocate(len({result})))"
     if test == "True":
         return Value(f"({charged} and {result})", str)
     remaining = iter(names)
@@ -158,7 +160,7 @@ def _with_literals_joined(gen: CodeGenerator, operands: Sequence[Value]) -> Iter
             yield gen.constant(content)
 
 
-def _f_string(gen: CodeGenerator, operands: Sequence[Value], names: Sequence[str]) -> str:
+def f_string(gen: CodeGenerator, operands: Sequence[Value], names: Sequence[str]) -> str:
     """Its literal parts are names in the table of constants, until `assemble` puts their text in."""
     named = [operand._replace(code=name) for operand, name in zip(operands, names, strict=True)]
     parts = [
@@ -186,7 +188,7 @@ def _output(gen: CodeGenerator, children: Sequence[nodes.Node]) -> Lines:
     for value in texts(gen, terms):
         if value.is_constant and gen.repeats:
             size = len(value.constant)
-            lines.append(f"if (fuel := fuel - {size}) < 0: allocate({size})")
+            lines.append(f"if (room := room - {size}) < 0: allocate({size})")
         lines.append(write(gen, value))
     return lines
 
@@ -214,5 +216,5 @@ def captured(gen: CodeGenerator, statements: Sequence[nodes.Node]) -> tuple[Line
 
 
 def written(gen: CodeGenerator) -> Value:
-    charged = f"(fuel := fuel - len(whole := ''.join({gen.output}))) > 0 or allocate(len(whole))"
+    charged = f"(room := room - len(whole := ''.join({gen.output}))) > 0 or allocate(len(whole))"
     return Value(f"(({charged}) and whole)", str)

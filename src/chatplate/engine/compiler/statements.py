@@ -37,7 +37,7 @@ def _assign(gen: CodeGenerator, node: nodes.Assign) -> Lines:
         fields = calls.keyword_values(gen, source)
         pairs = ", ".join(f"{gen.constant(key).code}: {value.code}" for key, value in fields.items())
         name = gen.store(target.name, frozenset(fields))
-        charged = [f"if (fuel := fuel - 96) < 0: allocate({96 + len(fields)})"] if gen.repeats else []
+        charged = [f"if (room := room - 96) < 0: allocate({96 + len(fields)})"] if gen.repeats else []
         return [*charged, f"fields = {{{pairs}}}", f"{name} = Namespace()", f"{name}.fields = fields"]
     if isinstance(target, nodes.NSRef) and (lines := _accumulation(gen, target, source)):
         return lines
@@ -65,8 +65,20 @@ def _accumulation(gen: CodeGenerator, target: nodes.NSRef, source: nodes.Node) -
     if any(isinstance(node, nodes.Const) and type(node.value) is int for node in rest):
         return []
     combine = "concatenate" if isinstance(source, nodes.Concat) else "add"
-    operands = joined([gen.value(operand) for operand in (first, *rest)])
-    return [f"accumulate({_fields(gen, target)}, {gen.constant(target.attr).code}, {combine}, {operands})"]
+    operands = [gen.value(operand) for operand in (first, *rest)]
+    fields, key = _fields(gen, target), gen.constant(target.attr).code
+    if len(operands) > output.MOST_OPERANDS:
+        return [f"accumulate({fields}, {key}, {combine}, {joined(operands)})"]
+    # While there is room, copying the whole text is quicker than a call.
+    is_text, names = output.all_of_type(gen, operands, str)
+    whole = gen.temporary()
+    fits = f"room > 0 and (room := room - len({whole} := {output.f_string(gen, operands, names)})) > 0"
+    # No temporary may keep the old text, or `accumulate` could not grow it in place.
+    released = ", ".join([f"({names[0]}, {names[0]} := None)[0]", *names[1:]])
+    return [
+        f"if {is_text} and {fits}: {fields}[{key}] = {whole}",
+        f"else: {whole} = None; accumulate({fields}, {key}, {combine}, {released})",
+    ]
 
 
 def _fields(gen: CodeGenerator, target: nodes.NSRef) -> str:
@@ -74,7 +86,10 @@ def _fields(gen: CodeGenerator, target: nodes.NSRef) -> str:
     if isinstance(owner.kind, frozenset) and is_field_name(target.attr):
         return f"{owner.code}.fields"
     gen.steps += 6
-    return f"writable_fields({owner.code}, {gen.constant(target.attr).code})"
+    checked = f"writable_fields({owner.code}, {gen.constant(target.attr).code})"
+    if owner.is_name and is_field_name(target.attr):
+        return f"({owner.code}.fields if type({owner.code}) is Namespace else {checked})"
+    return checked
 
 
 def _target(gen: CodeGenerator, node: nodes.Node, kind: Kind = None) -> str:

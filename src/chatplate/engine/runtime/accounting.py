@@ -93,7 +93,10 @@ def charge_result(value: T) -> T:
         check_bits(value.bit_length())
     elif isinstance(value, (*CONTAINERS, Namespace)):
         allocate(_CONTAINER + (0 if isinstance(value, Namespace) else len(value)))
-        meter().has_aliases = True
+        budget = meter()
+        budget.has_aliases = True
+        if type(value) is dict:
+            budget.built_dicts.add(id(value))
     return value
 
 

@@ -7,9 +7,10 @@ from jinja2 import Undefined
 from jinja2.tests import TESTS
 
 from chatplate.engine.limits import allocate, scan, search_factor, spend
-from chatplate.engine.runtime.accounting import counted, text
+from chatplate.engine.runtime.accounting import COUNTABLE, counted, text
 from chatplate.engine.runtime.costs import replacement
 from chatplate.engine.runtime.namespace import Namespace
+from chatplate.engine.runtime.operators import contains
 from chatplate.engine.runtime.sandbox import SANDBOX, apply_filter, call_method
 
 _SHORT = 64
@@ -44,6 +45,13 @@ def get_item(owner: Any, key: Any) -> Any:
             spend(24)
             return Undefined(None, owner, key)
     return SANDBOX.getitem(owner, key)
+
+
+def field_getter(key: str, otherwise: Callable[[Any, str], Any]) -> Callable[[Any], Any]:
+    """`owner.key` where the owner is no dict, as `message.content.text` is when the content is a string."""
+    empties: list[Any] = ["", [], None]
+    absent = {type(empty): Undefined(obj=empty, name=key) for empty in empties if not hasattr(empty, key)}
+    return lambda owner: absent[type(owner)] if type(owner) in absent else otherwise(owner, key)
 
 
 def _is_field(name: Any) -> bool:
@@ -103,6 +111,13 @@ def eager_selection(name: str, field: Any, test: Any, /, *args: Any) -> Callable
         return kept
 
     return select
+
+
+def _reject(items: Any, test: Any, argument: Any) -> Any:
+    """Qwen3-Coder: `schema.keys() | reject("in", handled)`."""
+    if not (type(items) in COUNTABLE and test == "in" and type(argument) is list):
+        return apply_filter("reject", False, items, test, argument)
+    return (item for item in counted(items, 8) if not contains(item, argument))
 
 
 def map_attribute(items: Any, field: Any) -> Any:
@@ -197,6 +212,7 @@ FILTERS: dict[tuple[str, int], Callable[..., Any]] = {
     ("join", 0): _join,
     ("join", 1): _join,
     ("last", 0): _last,
+    ("reject", 2): _reject,
     ("replace", 2): _replace_filter,
 }
 METHODS: dict[tuple[str, int], Callable[..., Any]] = {

@@ -1,22 +1,24 @@
 """transformers' `tojson`, which is `json.dumps`, at the speed of C in every usual form."""
 
 import json
+import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from chatplate.engine.limits import allocate, meter, spend
+from chatplate.engine.limits import Meter, active, allocate, spend
 from chatplate.engine.runtime.accounting import charge_result, measure
 
-# With every digit as 0, these show a float that msgspec may spell unlike Python. It writes NaN as null.
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+# msgspec spells some floats unlike Python: 1e16 for 1e+16, 0.00001 for 1e-05, and null for NaN. They are
+# quickest to find in MessagePack, where a float is the byte 0xCB, then its sign and exponent. This matches
+# all but 0.0 and magnitudes from 2**-13 to 2**49, and now and then other bytes, which only costs time.
+_FLOAT = 0xCB
+_ODD_FLOAT = re.compile(rb"\xcb(?![\x40-\x42\xc0-\xc2]|[\x3f\xbf][\x20-\xff]|\x00{8})")
+_SPELLED_ALIKE = frozenset({str, int, bool, type(None)})
 _LARGE_TO_INDENT = 16_384
 
 JSON_OPTIONS = frozenset({"ensure_ascii", "indent", "separators", "sort_keys"})
 
 Writer = Callable[[Any], str]
-
-_write_string = json.encoder.encode_basestring
 
 
 def to_json(
@@ -44,7 +46,7 @@ def _two(items: Any) -> tuple[Any, Any]:
 def json_writer(
     ensure_ascii: Any = False, indent: Any = None, separators: Any = None, sort_keys: Any = False
 ) -> Writer:
-    """`to_json` with these options, for a template that spells them out. The caller pays for the text."""
+    """`to_json` with these options, for a template that spells them out. The caller charges the text."""
 
     def exactly(value: Any) -> str:
         return to_json(value, ensure_ascii, indent, separators, sort_keys)
@@ -53,15 +55,39 @@ def json_writer(
     if spacing is None or sort_keys:
         return exactly
 
+    encode: Any = None
+    pack: Any = None
+    lay_out: Any = None
+
     def quickly(value: Any) -> str:
-        budget = meter()
-        if budget.has_aliases:
-            allocate(measure(value))
-        result = _write_string(value) if type(value) is str else _write_data(value, spacing)
-        if result is None or (ensure_ascii and not (result.isascii() and "\x7f" not in result)):
+        nonlocal encode, pack, lay_out
+        if encode is None:
+            import msgspec  # on first use, because a chat with no tools has no JSON
+
+            encode, pack, lay_out = msgspec.json.encode, msgspec.msgpack.encode, msgspec.json.format
+        kind = type(value)
+        try:
+            if kind is dict or kind is list:
+                render = active.render
+                if (
+                    type(render) is Meter
+                    and render.has_aliases
+                    and (kind is list or id(value) in render.built_dicts)
+                ):
+                    allocate(measure(value))
+                packed = pack(value)
+                if _FLOAT in packed and _ODD_FLOAT.search(packed):
+                    return exactly(value)
+                if spacing > 0 and len(packed) > _LARGE_TO_INDENT:
+                    allocate(measure(value, spacing))
+                data = encode(value) if spacing < 0 else lay_out(encode(value), indent=spacing)
+            elif kind in _SPELLED_ALIKE or (kind is float and 0.001 < abs(value) < 1e15):
+                data = encode(value)
+            else:
+                return exactly(value)
+        except (TypeError, ValueError, OverflowError):  # such as a lone surrogate, or an integer past 64 bits
             return exactly(value)
-        budget.steps -= 24 + len(result) // 8
-        return result
+        return exactly(value) if ensure_ascii and (0x7F in data or not data.isascii()) else data.decode()
 
     return quickly
 
@@ -72,25 +98,3 @@ def _spacing(indent: Any, separators: Any) -> int | None:
     if indent is None:
         return 0 if pair in (None, (", ", ": ")) else -1 if pair == (",", ":") else None
     return indent if type(indent) is int and 0 < indent <= 8 and pair in (None, (",", ": ")) else None
-
-
-@cache
-def _msgspec() -> tuple[Callable[[Any], bytes], Callable[..., bytes]]:
-    import msgspec  # on first use, because a chat with no tools has no JSON
-
-    return msgspec.json.encode, msgspec.json.format
-
-
-def _write_data(value: Any, spacing: int) -> str | None:
-    """None where the text might not be Python's."""
-    encode, lay_out = _msgspec()
-    try:
-        data = encode(value)
-    except (TypeError, ValueError):
-        return None
-    shape = data.translate(_DIGITS_AS_ZERO)
-    if shape.find(b"0e") >= 0 or shape.find(b"0.0000") >= 0 or shape.find(b"null") >= 0:
-        return None
-    if spacing > 0 and len(data) > _LARGE_TO_INDENT:
-        allocate(measure(value, spacing))
-    return (data if spacing < 0 else lay_out(data, indent=spacing)).decode()
