@@ -1,5 +1,6 @@
 """One compiled template with its model's special tokens."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -49,9 +50,10 @@ class Renderer:
         self.program = script.compile()
 
     def render(self, chat: Conversation) -> str:
-        return self._continue(chat) if chat.continue_final_message else self.program.run(self.context(chat))
-
-    def context(self, chat: Conversation) -> dict[str, Any]:
+        if chat.hidden:
+            return self._hide(chat)
+        if chat.continue_final_message:
+            return self._continue(chat)
         context: dict[str, Any] = self.special_tokens.copy()
         context["messages"] = chat.messages
         context["tools"] = chat.tools
@@ -59,7 +61,24 @@ class Renderer:
         context["add_generation_prompt"] = chat.add_generation_prompt
         if chat.variables:
             context.update(chat.variables)
-        return context
+        return self.program.run(context)
+
+    def _hide(self, chat: Conversation) -> str:
+        """The template is given each hidden tag with a secret word inside, which the prompt then loses."""
+        secret = f"zq{os.urandom(8).hex()}"
+
+        def hidden(value: Any) -> Any:
+            if type(value) is list:
+                return [
+                    {**part, "text": hidden(part["text"])} if type(part) is dict and "text" in part else part
+                    for part in value
+                ]
+            for tag in chat.hidden if type(value) is str else ():
+                value = value.replace(tag, tag[0] + secret + tag[1:])
+            return value
+
+        messages = [{**m, "content": hidden(m["content"])} if m.get("content") else m for m in chat.messages]
+        return self.render(replace(chat, messages=messages, hidden=())).replace(secret, "")
 
     def _continue(self, chat: Conversation) -> str:
         index = len(chat.messages) - 1

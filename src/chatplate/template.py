@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import signature
-from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
-from chatplate.conversation import Request
+from chatplate.conversation import Conversation, Request
 from chatplate.errors import Error, MessageError
-from chatplate.fitting import UNKNOWN_VARIABLE, Fitted
+from chatplate.fitting import Change
 from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
 from chatplate.renderer import JinjaScript, Script
-from chatplate.variant import Variant
+from chatplate.variant import UNKNOWN_VARIABLE, Variant
 
 if TYPE_CHECKING:
     from chatplate.replies import ReplyParser
@@ -51,9 +51,14 @@ def _text(prompt: Prompt) -> str:
     return prompt.text
 
 
-def _fitted(prompt: Prompt) -> Fitted:
+class Prepared(NamedTuple):
+    chat: Conversation
+    changes: tuple[Change, ...]
+
+
+def _fitted(prompt: Prompt) -> Prepared:
     """The chat that the template is given, and what fitting changed in it."""
-    return Fitted(prompt.conversation, prompt.changes)
+    return Prepared(prompt.conversation, prompt.changes)
 
 
 def _ids(prompt: Prompt) -> list[int]:

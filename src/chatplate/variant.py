@@ -1,10 +1,11 @@
 """One of a template's named texts ("default" or "tool_use"), and the road from a request to its prompt."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from chatplate.conversation import Request, plain_conversation
-from chatplate.fitting import Change, Fitter
+from chatplate.fitting import Change, Fitted, Fitter
 from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
@@ -12,6 +13,11 @@ from chatplate.renderer import Renderer, Script
 
 if TYPE_CHECKING:
     from chatplate.tokens import Encoder
+
+UNKNOWN_VARIABLE = "unknown-variable"
+_GIVEN_ANYWAY = frozenset(
+    "messages tools documents add_generation_prompt raise_exception strftime_now".split()
+)
 
 
 class Variant:
@@ -33,22 +39,33 @@ class Variant:
         return tuple(dict.fromkeys((*self._declared_stop, *self.format.stop, *self.model.end_tokens)))
 
     def prompt(self, request: Request) -> Prompt:
-        variables, unused = request.variables, ()
+        variables = request.variables
+        notes: tuple[Change, ...] = ()
         if request.thinking is not None or request.reasoning_effort:
-            variables, unused = self._with_reasoning(request)
-        settings = (
-            request.documents,
-            variables,
-            request.add_generation_prompt,
-            request.continue_final_message,
-        )
+            variables, notes = self._with_reasoning(request)
+        messages, tools, documents = request.messages, request.tools, request.documents
+        prompted, continued = request.add_generation_prompt, request.continue_final_message
         if request.fit:
-            chat, changes = self.fitter.prepare(request.messages, request.tools, *settings)
+            fitted = self.fitter.render(messages, tools, documents, variables, prompted, continued)
+            if variables or notes:
+                fitted.notes += (*notes, *self._unknown(variables or ()))
         else:
-            chat, changes = plain_conversation(request.messages, request.tools, *settings), ()
-        return Prompt(self, request, chat, self.renderer.render(chat), changes + unused)
+            chat = plain_conversation(messages, tools, documents, variables, prompted, continued)
+            fitted = Fitted(self.renderer.render(chat), chat, chat)
+        return Prompt(self, request, fitted.chat, fitted.text, fitted.changes)
 
-    def _with_reasoning(self, request: Request) -> tuple[Any, Any]:
+    def _unknown(self, variables: Iterable[str]) -> Iterator[Change]:
+        read = self.renderer.program.variables
+        for name in variables:
+            if name not in read and name not in self.renderer.special_tokens:
+                names = ", ".join(sorted(read - _GIVEN_ANYWAY)) or "none"
+                yield Change(
+                    UNKNOWN_VARIABLE,
+                    None,
+                    f"the template never reads the variable {name!r}; it reads: {names}",
+                )
+
+    def _with_reasoning(self, request: Request) -> tuple[Mapping[str, Any] | None, tuple[Change, ...]]:
         """The request's variables, with its wishes for reasoning under this template's names for them."""
         variables, read = dict(request.variables or {}), self.format.variables
         effort, thinks = request.reasoning_effort, request.thinking

@@ -22,7 +22,7 @@ def check(template: Template) -> Iterator[Finding]:
         yield from _unusable(template, PROBES[0], needs_input=True)
         return
     if shapes.fix("assistant") is None:
-        yield from _unusable(template, PROBES[1], needs_input=False)
+        yield from _unusable(template, PROBES[2], needs_input=False)
         return
     takes_tools = shapes.fix("tools") is not None
     refused, causes = [], set()
@@ -34,7 +34,8 @@ def check(template: Template) -> Iterator[Finding]:
             or (cure := shapes.fix(probe.name)) == ()
         ):
             continue
-        fault = shapes.alone(probe).faults[0]
+        fault = shapes.alone(probe).fault
+        assert fault
         if fault.kind in ("refused", "crashed"):
             refused += [probe] if cure else []
         elif fault.kind in _RULES and (cause := (fault.kind, cure and cure[0].name)) not in causes:

@@ -5,9 +5,14 @@ from typing import Any
 from chatplate.conversation import Message
 
 # The key that holds the words, for each type of part that is made of words. Any other part is media.
-TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-THOUGHT_KEYS = {"thinking": "thinking", "reasoning": "text"}
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_REASONING_KEYS = {"thinking": "thinking", "reasoning": "text"}
 _MEDIA_WORDS = ("image", "audio", "video", "file")
+# All that OpenAI's, Anthropic's, MCP's and transformers' parts hold, beside the key that their type names.
+_PART_KEYS = frozenset(
+    "type text annotations cache_control citations logprobs meta _meta signature "
+    "base64 data detail image image_url mimeType mime_type source url".split()
+)
 
 
 def part_type(part: Any) -> str | None:
@@ -28,12 +33,16 @@ def medium(part: Any) -> str | None:
 
 def is_media(part: Any) -> bool:
     kind = part_type(part)
-    return kind not in TEXT_KEYS and kind not in THOUGHT_KEYS
+    return kind not in _TEXT_KEYS and kind not in _REASONING_KEYS
+
+
+def is_reasoning(part: Any) -> bool:
+    return part_type(part) in _REASONING_KEYS
 
 
 def words_key(part: Any) -> str:
     kind = part_type(part) or ""
-    return TEXT_KEYS.get(kind) or THOUGHT_KEYS[kind]
+    return _TEXT_KEYS.get(kind) or _REASONING_KEYS[kind]
 
 
 def words(part: Any) -> Any:
@@ -51,7 +60,8 @@ def has_parts(message: Message) -> bool:
 
 
 def _is_typed_part(part: Any) -> bool:
-    if type(part) is not dict or "type" not in part:
+    """Not a record that happens to have a type, such as {"type": "video", "title": "Tides"}."""
+    if type(part) is not dict or "type" not in part or part.keys() - _PART_KEYS - {part_type(part)}:
         return False
     if is_media(part):
         return medium(part) in ("image", "audio", "video")

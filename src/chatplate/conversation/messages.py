@@ -26,6 +26,7 @@ class Conversation:
     variables: dict[str, Any] | None = None
     add_generation_prompt: bool = False
     continue_final_message: bool | str = False  # True, or the key of the text to continue
+    hidden: tuple[str, ...] = ()  # tags in answers that the template must copy, not cut at
 
     def with_messages(self, messages: list[Message]) -> "Conversation":
         return Conversation(
@@ -35,6 +36,7 @@ class Conversation:
             self.variables,
             self.add_generation_prompt,
             self.continue_final_message,
+            self.hidden,
         )
 
 

@@ -1,19 +1,9 @@
 """Reshapes a conversation, as little as possible, until the template renders all of it."""
 
 from chatplate.fitting.capabilities import Capabilities
-from chatplate.fitting.fitter import UNKNOWN_VARIABLE, Fitted, Fitter
-from chatplate.fitting.planner import Change
+from chatplate.fitting.changes import Change, Fitted
+from chatplate.fitting.faults import Fault
+from chatplate.fitting.fitter import Fitter
 from chatplate.fitting.probes import PROBES, Probe
-from chatplate.fitting.verdict import Fault, Verdict
 
-__all__ = [
-    "PROBES",
-    "UNKNOWN_VARIABLE",
-    "Capabilities",
-    "Change",
-    "Fault",
-    "Fitted",
-    "Fitter",
-    "Probe",
-    "Verdict",
-]
+__all__ = ["PROBES", "Capabilities", "Change", "Fault", "Fitted", "Fitter", "Probe"]

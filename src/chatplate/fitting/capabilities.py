@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import NamedTuple
 
-from chatplate.conversation import Conversation
-from chatplate.fitting.cuts import Cuts
-from chatplate.fitting.marking import Twin, twin_of
-from chatplate.fitting.probes import PROBES, Cure, Probe
-from chatplate.fitting.rules import RULES, USUAL, Rule
-from chatplate.fitting.verdict import Verdict, judge
-from chatplate.renderer import Renderer
+from chatplate.conversation import Conversation, plain_conversation
+from chatplate.conversation.samples import TOOLS
+from chatplate.fitting import rules
+from chatplate.fitting.faults import Checker, Fault, Outcome
+from chatplate.fitting.probes import PROBES, REASONED, Probe
+from chatplate.fitting.rules import RULES, USUAL, Rule, Steps
 
 _BY_NAME = {probe.name: probe for probe in PROBES}
 _RANK = {probe: rank for rank, probe in enumerate(PROBES)}
-_PROBE_OF = {rule: probe for probe in PROBES for cure in probe.cures for rule in cure}
+_PROBE_OF = {rule: probe for probe in reversed(PROBES) for fix in probe.fixes for rule in fix}
 
 
-def reshape(chat: Conversation, wanted: Callable[[Rule], bool]) -> tuple[Conversation, Cure]:
+class Capability(NamedTuple):
+    fix: Steps | None  # what the shape itself needs: nothing if it is taken, None if nothing helps
+    steps: Steps  # those, with what the rest of the probe's chat needs
+
+
+def reshape(chat: Conversation, wanted: Callable[[Rule], bool]) -> tuple[Conversation, Steps]:
     """Applies the rules that are wanted. Only those that would change something are asked about."""
     applied = []
     for rule in RULES:
@@ -28,59 +33,77 @@ def reshape(chat: Conversation, wanted: Callable[[Rule], bool]) -> tuple[Convers
 
 
 class Capabilities:
-    def __init__(self, renderer: Renderer) -> None:
-        self.renderer = renderer
-        self._cures: dict[Probe, Cure | None] = {}
+    """For chats with tools, or for those without: many templates take other branches then."""
 
-    @cached_property
-    def cuts(self) -> Cuts:
-        return Cuts(self.renderer.program.tree)
+    def __init__(self, checker: Checker, with_tools: bool = False) -> None:
+        self._checker = checker
+        self._with_tools = with_tools
+        self._known: dict[Probe, Capability] = {}
 
-    def fix(self, name: str) -> Cure | None:
+    def of(self, probe: Probe) -> Capability:
+        if probe not in self._known:
+            attempts = ((fix, *self._attempt(probe, fix)) for fix in ((), *probe.fixes))
+            fixes = (Capability(fix, steps) for fix, steps, outcome in attempts if outcome.fault is None)
+            self._known[probe] = next(fixes, Capability(None, ()))
+        return self._known[probe]
+
+    def fix(self, name: str) -> Steps | None:
         """The rules that the probe of this name needs: none if it renders whole, None if nothing helps."""
-        probe = _BY_NAME[name]
-        if probe not in self._cures:
-            cures = ((), *probe.cures)
-            self._cures[probe] = next((cure for cure in cures if self._attempt(probe, cure).whole), None)
-        return self._cures[probe]
+        return self.of(_BY_NAME[name]).fix
 
     def takes(self, name: str) -> bool:
         return self.fix(name) == ()
 
     def needs(self, rule: Rule) -> bool:
         probe = _PROBE_OF.get(rule)
-        return rule in USUAL if probe is None else rule in (self.fix(probe.name) or ())
+        return rule in USUAL or (probe is not None and rule in (self.of(probe).fix or ()))
 
-    def unfitted(self, probe: Probe) -> Verdict:
-        """What becomes of `probe.chat` on an engine that does no fitting."""
-        return judge(self.renderer, twin_of(probe.chat, self.cuts))
+    def unfitted(self, probe: Probe) -> Outcome:
+        """What becomes of the probe on an engine that does no fitting."""
+        return self._checker.check(probe.chat(self._with_tools))
 
-    def alone(self, probe: Probe) -> Verdict:
+    def alone(self, probe: Probe) -> Outcome:
         """What the probe's own shape does to it, once all that earlier probes need is done."""
-        return self._attempt(probe, ())
+        return self._attempt(probe, ())[1]
+
+    @cached_property
+    def reasoning(self) -> Steps:
+        """The rule that gets the most reasoning into a prompt, if any does better than none."""
+        chats = [
+            plain_conversation(m, TOOLS[:1] if self._with_tools else None)
+            for m in (REASONED[:3], REASONED[::3])
+        ]
+        chats = [reshape(chat, self.needs)[0] for chat in chats]
+
+        def kept(steps: Steps) -> int:
+            outcomes = [self._checker.check(rules.apply(steps, chat)) for chat in chats]
+            return sum("Rzq" in (prompt or "") for prompt, fault in outcomes if not fault)
+
+        return max(((), *((rule,) for rule in rules.REASONING_PLACES)), key=kept)
 
     def to_dict(self) -> dict[str, dict[str, str]]:
         """For each group and shape: "yes", "no", or "fitted: " and the names of the rules that it needs."""
         groups: dict[str, dict[str, str]] = {}
         for probe in PROBES:
-            groups.setdefault(probe.group, {})[probe.name] = self._describe(probe)
+            fix, steps = self.of(probe)
+            names = ", ".join(dict.fromkeys(rule.name for rule in steps))
+            groups.setdefault(probe.group, {})[probe.name] = (
+                "no" if fix is None else f"fitted: {names}" if steps else "yes"
+            )
         return groups
 
-    def _describe(self, probe: Probe) -> str:
-        if (cure := self.fix(probe.name)) is None:
-            return "no"
-        if self.unfitted(probe).whole:
-            return "yes"
-        _, applied = self._reshaped(probe, cure)
-        return "fitted: " + ", ".join(dict.fromkeys(rule.name for rule in applied))
-
-    def _attempt(self, probe: Probe, cure: Collection[Rule]) -> Verdict:
-        return judge(self.renderer, self._reshaped(probe, cure)[0])
-
-    def _reshaped(self, probe: Probe, cure: Collection[Rule]) -> tuple[Twin, Cure]:
+    def _attempt(self, probe: Probe, fix: Collection[Rule]) -> tuple[Steps, Outcome]:
         def wanted(rule: Rule) -> bool:
-            return rule in cure or (_RANK[_PROBE_OF.get(rule, probe)] < _RANK[probe] and self.needs(rule))
+            earlier = _PROBE_OF.get(rule, probe)
+            return rule in fix or (_RANK[earlier] < _RANK[probe] and rule in (self.of(earlier).fix or ()))
 
-        twin = twin_of(probe.chat, self.cuts)
-        chat, applied = reshape(twin.chat, wanted)
-        return Twin(chat, twin.marks), applied
+        chat, steps = reshape(probe.chat(self._with_tools and probe.name != "user"), wanted)
+        outcome = self._checker.check(chat)
+        if outcome.prompt and not outcome.fault and (parsed := rules.OBJECT_ARGUMENTS.edit(chat)) != chat:
+            # A string must give what its object gives. Gemma 4 writes `{{"port": "Oslo"}}` for one.
+            other, fault = self._checker.check(parsed)
+            if other and not fault and "".join(other.split()) != "".join(outcome.prompt.split()):
+                return steps, outcome._replace(
+                    fault=Fault("encoded-twice", 1, "the arguments of tool_calls[0]")
+                )
+        return steps, outcome

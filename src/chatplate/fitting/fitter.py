@@ -1,51 +1,46 @@
-"""Fits chats to one template."""
+"""Fits chats to one template: reshape once from what probes found, render, and check the real prompt.
 
-from collections.abc import Iterable, Iterator
-from operator import is_
+Only a failed check starts a search. Nothing is remembered of a request, so none depends on an earlier one.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from chatplate.conversation import Conversation, conversation_of, is_plain, listed
-from chatplate.errors import MessageError
+from chatplate.conversation import Conversation, conversation_of, listed
+from chatplate.errors import Error, LimitError, MessageError
+from chatplate.fitting import shapes
 from chatplate.fitting.capabilities import Capabilities
-from chatplate.fitting.marking import twin_of
-from chatplate.fitting.memo import ENTRY_SIZE, Memo, Node, fingerprint, stable_fingerprint
-from chatplate.fitting.planner import Change, Plan, apply, plan_for
-from chatplate.fitting.verdict import Fault
+from chatplate.fitting.changes import Fitted, origins
+from chatplate.fitting.faults import Checker, checked_messages
+from chatplate.fitting.locating import all_in_order
+from chatplate.fitting.probes import PROBES
+from chatplate.fitting.rules import Steps, apply, in_order
+from chatplate.fitting.schemas import Schemas
+from chatplate.fitting.search import Search
 from chatplate.renderer import Renderer
 
-UNKNOWN_VARIABLE = "unknown-variable"
-_GIVEN_ANYWAY = frozenset({"messages", "tools", "documents", "add_generation_prompt", "raise_exception"})
-_HARMS = {
-    "dropped": "drops {}",
-    "python-value": "would print {} as a Python value",
-    "encoded-twice": "would encode {} twice",
-    "unknown-role": "does not have {}",
-}
 
-
-class Fitted(NamedTuple):
-    chat: Conversation
-    changes: tuple[Change, ...]
+class Plan(NamedTuple):
+    steps: Steps  # what these shapes need wherever they stand
+    likely: Steps  # those, and what they need in most places
+    is_sure: bool  # probes cover every shape, so finding the texts in order is proof enough
 
 
 class Fitter:
     def __init__(self, renderer: Renderer) -> None:
         self.renderer = renderer
-        self.shapes = Capabilities(renderer)
-        self.memo = Memo(self.shapes.cuts)
+        self.checker = Checker(renderer)
+        self.shapes = Capabilities(self.checker)
+        self.shapes_with_tools = Capabilities(self.checker, with_tools=True)
+        self._schemas = Schemas(self.checker, self.shapes_with_tools)
+        self.plan = lru_cache(maxsize=256)(self._plan)
 
     def fit(self, chat: Conversation) -> Fitted:
-        """A chat that `renderer.render` renders whole. Raises MessageError for what cannot be expressed."""
-        return self.prepare(
-            chat.messages,
-            chat.tools,
-            chat.documents,
-            chat.variables,
-            chat.add_generation_prompt,
-            chat.continue_final_message,
-        )
+        settings = chat.documents, chat.variables, chat.add_generation_prompt, chat.continue_final_message
+        return self.render(chat.messages, chat.tools, *settings)
 
-    def prepare(
+    def render(
         self,
         messages: Iterable[Any],
         tools: Any,
@@ -53,71 +48,62 @@ class Fitter:
         variables: Any,
         add_generation_prompt: bool | None,
         continue_final_message: bool | str,
+        emulation: Callable[[], Steps] = tuple,
     ) -> Fitted:
-        """`fit(plain_conversation(...))` in one pass."""
-        memo = self.memo
-        turns, node = memo.walk(messages if type(messages) is list else listed(messages, "messages"))
-        settings = (tools, documents, variables, add_generation_prompt, continue_final_message)
-        # Only plain, valid settings are ever stored, so finding them proves that these are.
-        if known := node.get(memo.settings.get(mark := fingerprint(settings))):
-            plan, opens = known
-            chat = Conversation(turns, tools, documents, variables, opens, continue_final_message)
-        else:
-            chat = conversation_of(turns, *settings)
-            plan, key = self._plan(chat, node, add_generation_prompt)
-            # Tools that had to be made plain are copies, which spares a second walk through them.
-            kept = tools is None or (type(tools) is list and all(map(is_, tools, chat.tools or ())))
-            if mark and kept and type(continue_final_message) in (bool, str) and is_plain(settings[1:]):
-                memo.store(memo.settings, mark, key, len(mark))
-        if plan.fault:
-            return self._despite(plan.fault, plan, chat)
-        return Fitted(apply(plan.steps, chat) if plan.steps else chat, plan.changes)
+        """A prompt that holds all of the chat. Raises MessageError for what cannot be expressed.
 
-    def _plan(self, chat: Conversation, node: Node, opens: bool | None) -> tuple[Plan, object]:
-        """The plan, and the key that stands for these settings."""
-        memo = self.memo
-        opens = opens if opens is None else bool(opens)
-        settings = (chat.tools, chat.documents, chat.variables, opens, chat.continue_final_message)
-        mark = stable_fingerprint(settings)
-        key = memo.settings.get(mark) or memo.store(memo.settings, mark, object(), len(mark))
-        if known := node.get(key):
-            return known[0], key
-        plan = plan_for(chat, self.shapes)
-        plan = plan._replace(changes=(*plan.changes, *self._unknown_variables(chat)))
-        memo.store(node, key, (plan, chat.add_generation_prompt), ENTRY_SIZE * (1 + len(plan.changes)))
-        if plan == Plan() and settings == (None, None, None, opens, False):
-            memo.store_context(node, opens, self.renderer.context(chat))
-        return plan, key
+        `emulation` gives the steps that write tools and calls as text, if the template has none of its own.
+        """
+        turns, found = shapes.read_messages(
+            messages if type(messages) is list else listed(messages, "messages")
+        )
+        given = conversation_of(
+            turns, tools, documents, variables, add_generation_prompt, continue_final_message
+        )
+        if tools is not None or documents is not None:
+            found |= shapes.TOOLS if given.tools else 0
+            found |= shapes.IRREGULAR if [] in (given.tools, given.documents) else 0
+        if found & shapes.TOOL_USE and (steps := emulation()):
+            return self._emulated(given, steps)
+        plan = self.plan(found)
+        fitted = None
+        if plan.is_sure and (plan.likely == plan.steps or self.checker.check(apply(plan.steps, given)).fault):
+            fitted = self._quickly(given, plan.likely)
+        if fitted is None:
+            capabilities = self.shapes_with_tools if given.tools else self.shapes
+            fitted = Search(self.checker, capabilities, given, plan.steps, plan.likely).run()
+        return self._schemas.complete(fitted) if given.tools else fitted
 
-    def _unknown_variables(self, chat: Conversation) -> Iterator[Change]:
-        read = self.renderer.program.variables
-        for name in chat.variables or ():
-            if name not in read and name not in self.renderer.special_tokens:
-                names = ", ".join(sorted(read - _GIVEN_ANYWAY - {"strftime_now"})) or "none"
-                yield Change(
-                    UNKNOWN_VARIABLE,
-                    None,
-                    f"the template never reads the variable {name!r}; it reads: {names}",
-                )
+    def _emulated(self, given: Conversation, steps: Steps) -> Fitted:
+        try:
+            return self.fit(apply(steps, given)).since(given, steps)
+        except MessageError as error:
+            error.index = error.index and next(iter(origins(given, steps)[error.index]), None)
+            raise
 
-    def _despite(self, fault: Fault, plan: Plan, chat: Conversation) -> Fitted:
-        """A template that fails on the twin may want certain words, so the real chat has the last say."""
-        if fault.kind in _HARMS:
-            raise self._error(fault)
-        fitted = apply(plan.steps, chat)
-        prompt = self.renderer.render(fitted)
-        for mark in twin_of(chat, self.shapes.cuts).marks:
-            if not mark.optional and mark.original.strip() not in prompt:
-                raise self._error(Fault("dropped", mark.index, mark.place))
-        return Fitted(fitted, plan.changes)
+    def _plan(self, found: int) -> Plan:
+        capabilities = self.shapes_with_tools if found & shapes.TOOLS else self.shapes
+        known = {probe: capabilities.of(probe) for probe in PROBES if found & shapes.BITS[probe.name]}
+        reasoning = capabilities.reasoning if found & shapes.REASONING else ()
+        sure = [rule for probe, one in known.items() if not probe.by_position for rule in one.steps]
+        steps = in_order([*sure, *reasoning])
+        likely = in_order([*steps, *(rule for capability in known.values() for rule in capability.steps)])
+        is_covered = not found & shapes.IRREGULAR and all(one.fix is not None for one in known.values())
+        # Of several likely changes, some may not be needed, and a search finds the fewest.
+        return Plan(steps, likely, is_covered and len(likely) <= len(steps) + 1)
 
-    def _error(self, fault: Fault) -> MessageError:
-        name = fault.subject.partition("[")[0]
-        if (
-            fault.index is None
-            and name in ("tools", "documents")
-            and name not in self.renderer.program.variables
-        ):
-            return MessageError(f"the template never reads {name}, so the model would not see them")
-        harm = _HARMS[fault.kind].format(fault.subject)
-        return MessageError(f"the template {harm}, however the chat is arranged", fault.index)
+    def _quickly(self, given: Conversation, steps: Steps) -> Fitted | None:
+        chat, checker = apply(steps, given) if steps else given, self.checker
+        try:
+            prompt = self.renderer.render(chat)
+        except LimitError:
+            raise
+        except Error:
+            return None
+        if not all_in_order(checked_messages(chat), prompt, checker.delimiters):
+            return None
+        if (chat.tools or chat.documents) and any(checker.unlisted(chat, prompt)):
+            return None
+        if chat.messages[-1]["role"] == "tool" and checker.closes_the_turn(chat, prompt):
+            return None
+        return Fitted(prompt, chat, given, steps, checker.delimiters)

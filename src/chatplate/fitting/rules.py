@@ -1,12 +1,13 @@
 """Every change that fitting can make, in the order in which changes are made."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from chatplate.conversation import Conversation, Message
 from chatplate.conversation.content import function_of
+from chatplate.fitting.delimiters import Delimiters
 from chatplate.fitting.edits import calls, contents, tools, turns
 
 
@@ -17,7 +18,18 @@ class Rule:
     edit: Callable[[Conversation], Conversation]
 
 
+Steps = tuple[Rule, ...]
 RULES: list[Rule] = []
+
+
+def apply(steps: Steps, chat: Conversation) -> Conversation:
+    for rule in steps:
+        chat = rule.edit(chat)
+    return chat
+
+
+def in_order(rules: Collection[Rule]) -> Steps:
+    return tuple(rule for rule in RULES if rule in rules)
 
 
 def _chat(name: str, description: str, edit: Callable[..., Conversation], *options: Any) -> Rule:
@@ -52,14 +64,18 @@ _calls("call-form", "the call was wrapped as a function", calls.wrapped)
 _tools("tool-form", "tools were wrapped as functions", tools.wrapped)
 _tools("tool-defaults", "tools were given their missing, empty fields", tools.completed)
 _each("part-type", "parts became text parts or reasoning", contents.standard_parts)
-_each("data-content", "data was written as JSON", contents.data_as_json)
+DATA_AS_JSON = _each("data-content", "data was written as JSON", contents.data_as_json)
 _each("unknown-role", "the role became the nearest one that the template has", turns.known_role)
 _turns("call-id", "calls and results were given ids", calls.linked_results)
-_turns("result-name", "the result was given its function's name", calls.named_results)
+RESULT_NAME = _turns("result-name", "the result was given its function's name", calls.named_results)
 USUAL = frozenset(RULES)
 
 DEVELOPER = _each("developer-role", "developer became system", turns.renamed, "developer", "system")
 SHORT_IDS = _each("call-id", "call ids were rewritten as 9 letters and digits", calls.short_ids)
+NAMING_IDS = _turns("call-id", "call ids were rewritten to name their functions", calls.naming_ids)
+RESULT_AS_JSON = _each("data-content", "the result was written as JSON", contents.result_as_json)
+PLAIN_SCHEMAS = _tools("schema-form", "references and optional types were spelled out", tools.plain_schema)
+SCHEMA_NOTES = _chat("schema-note", "a schema went into its tool's description", tools.schemas_as_notes)
 CALLS_AS_TEXT = _each("call-as-text", "calls were written into the content, as JSON", calls.calls_as_text)
 RESULT_AS_USER = _each("result-as-user", "the result became a user turn", turns.result_as_user)
 NO_EMPTY_TURNS = _turns("empty-turn", "an empty message was removed", turns.no_empty_turns)
@@ -73,12 +89,29 @@ MERGE = {
 }
 USER_FIRST = _turns("user-first", "an empty user turn now opens the chat", turns.user_first)
 ONE_CALL = _turns("one-call-a-turn", "each call got a turn of its own", calls.one_call_a_turn)
+TEXT_AS_REASONING = _turns(
+    "text-as-reasoning", "text beside calls became their reasoning", calls.text_as_reasoning
+)
 TEXT_APART = _turns("text-before-calls", "text beside calls got a turn of its own", calls.text_before_calls)
 USER_BETWEEN = _turns(
-    "filler-turn", "an empty user turn parts two assistant turns", turns.between, *["assistant"] * 2, "user"
+    "filler-turn",
+    "an empty user turn parts two assistant turns",
+    turns.between,
+    *["assistant"] * 2,
+    "user",
+    "",
 )
-REPLY_BETWEEN = _turns(
-    "filler-turn", "an empty assistant turn follows a result", turns.between, "tool", "user", "assistant"
+REPLY_BETWEEN = tuple(  # Ministral 3 refuses an empty answer, but takes a space
+    _turns(
+        "filler-turn",
+        "a blank assistant turn follows a result",
+        turns.between,
+        "tool",
+        "user",
+        "assistant",
+        text,
+    )
+    for text in ("", " ")
 )
 
 TOOL_PLACES = (
@@ -93,6 +126,7 @@ TOOL_PLACES = (
 )
 OBJECT_ARGUMENTS = _calls("arguments-object", "arguments became an object", calls.arguments_as_object)
 STRING_ARGUMENTS = _calls("arguments-string", "arguments became a JSON string", calls.arguments_as_string)
+TEXT_VALUES = _calls("arguments-text", "the values of arguments became text", calls.values_as_text)
 FLAT_CALLS = _calls("call-form", "the call was unwrapped", calls.flattened)
 EMPTY_CONTENT = _each("null-content", "missing content became empty", contents.missing_as_empty)
 NULL_CONTENT = _each("null-content", "empty content became null", contents.empty_as_null)
@@ -116,7 +150,26 @@ EMPTY_REASONING = _each("empty-reasoning", "reasoning was declared empty", conte
 REASONING_PLACES = (
     *(
         _each("reasoning-key", f"reasoning was passed as {key}", contents.reasoning_under, key)
-        for key in ("reasoning", "thought")
+        for key in ("reasoning", "thought", "tool_plan")
     ),
     _each("reasoning-key", "reasoning was passed as a thinking part", contents.reasoning_as_part),
 )
+
+
+def for_tags(delimiters: Delimiters, chat: Conversation) -> tuple[Steps, ...]:
+    """The ways to keep a text that holds a tag at which the template cuts: "The </think> tag ends it."."""
+    text = repr([message.get("content") for message in chat.messages])
+    tags = tuple(tag for tag in delimiters.tags if repr(tag)[1:-1] in text)
+    if not tags:
+        return ()
+    apart = Rule(
+        "reasoning-key",
+        "reasoning moved from the content to its own field",
+        lambda chat: chat.with_messages(
+            [contents.reasoning_apart(delimiters.split_reasoning, m) for m in chat.messages]
+        ),
+    )
+    hide = Rule(
+        "hidden-tag", "a tag was kept from the template, which cuts text there", partial(replace, hidden=tags)
+    )
+    return (apart, EMPTY_REASONING), (apart, hide)

@@ -1,12 +1,14 @@
 """Edits to tool calls and their results."""
 
 import json
+import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
-from chatplate.conversation import REASONING_KEYS, Message
+from chatplate.conversation import REASONING_KEYS, Message, with_reasoning
 from chatplate.conversation.content import function_of, is_blank, joined, with_function
 from chatplate.fitting.edits.contents import data_as_json, without
 
@@ -51,6 +53,14 @@ def arguments_as_object(call: Call) -> Call:
 
 def arguments_as_string(call: Call) -> Call:
     return with_function(call, arguments=_arguments_text(call))
+
+
+def values_as_text(call: Call) -> Call:
+    """For a template that joins each value to its own text, and so fails on a number or a list."""
+    if type(arguments := function_of(call)["arguments"]) is not dict:
+        return call
+    texts = {k: v if type(v) is str else json.dumps(v, ensure_ascii=False) for k, v in arguments.items()}
+    return with_function(call, arguments=texts)
 
 
 def _arguments_text(call: Call) -> str:
@@ -132,6 +142,22 @@ def short_ids(message: Message) -> Message:
     return each_call(lambda call: {**call, "id": _short_id(call.get("id"))}, message)
 
 
+def naming_ids(messages: list[Message]) -> list[Message]:
+    """For a template that writes only a call's id, which must then name it. Kimi K2: `functions.tide:0`."""
+    numbers, ids = count(), {}
+
+    def renamed(call: Call) -> Call:
+        name, number = function_of(call)["name"], next(numbers)
+        is_native = re.fullmatch(rf"functions\.{re.escape(name)}:\d+", str(call.get("id")))
+        ids[id(call)] = call["id"] if is_native else f"functions.{name}:{number}"
+        return {**call, "id": ids[id(call)]}
+
+    return [
+        {**message, "tool_call_id": ids[id(call)]} if call else each_call(renamed, message)
+        for message, call in _answered(messages)
+    ]
+
+
 def _short_id(given: object) -> str:
     """It depends on nothing but the id, so it is the same on every turn."""
     text = str(given)
@@ -162,9 +188,28 @@ def one_call_a_turn(messages: list[Message]) -> list[Message]:
 def text_before_calls(messages: list[Message]) -> list[Message]:
     split: list[Message] = []
     for message in messages:
-        if message.get("tool_calls") and message.get("content"):
+        if _has_text_and_calls(message):
             text = {k: v for k, v in message.items() if k not in REASONING_KEYS and k != "tool_calls"}
             split += (text, without(message, "content"))
         else:
             split.append(message)
     return split
+
+
+def text_as_reasoning(messages: list[Message]) -> list[Message]:
+    """Only in the calls that end the chat, since templates drop older reasoning."""
+    turns = list(messages)
+    for index in reversed(range(len(turns))):
+        message = turns[index]
+        if message["role"] != "tool" and not message.get("tool_calls"):
+            break
+        if _has_text_and_calls(message) and type(text := message["content"]) is str:
+            turns[index] = with_reasoning(
+                {**message, "content": ""}, joined([message.get("reasoning_content"), text])
+            )
+    return turns
+
+
+def _has_text_and_calls(message: Message) -> bool:
+    text = message.get("content")
+    return bool(message.get("tool_calls") and (text.strip() if type(text) is str else text))

@@ -1,9 +1,13 @@
 """Edits to one message's content and reasoning."""
 
 import json
+import re
+from collections.abc import Callable
 from typing import Any
 
 from chatplate.conversation import Message, content, with_reasoning
+
+_INLINE_MEDIA = re.compile(r'"data:|"(?:data|base64)": ')
 
 
 def without(message: dict[str, Any], key: str) -> dict[str, Any]:
@@ -14,6 +18,16 @@ def data_as_json(message: Message) -> Message:
     if not content.has_data(message):
         return message
     return {**message, "content": json.dumps(message["content"], ensure_ascii=False)}
+
+
+def result_as_json(message: Message) -> Message:
+    """Not one that holds a picture's bytes, which would be megabytes of noise to the model."""
+    if message["role"] != "tool" or not (
+        content.has_parts(message) and any(map(content.is_media, message["content"]))
+    ):
+        return message
+    text = json.dumps(message["content"], ensure_ascii=False)
+    return message if _INLINE_MEDIA.search(text) else {**message, "content": text}
 
 
 def refusal_as_content(message: Message) -> Message:
@@ -27,17 +41,17 @@ def standard_parts(message: Message) -> Message:
     """Every part made of words becomes a `text` part, or the message's reasoning."""
     if not content.has_parts(message):
         return message
-    parts, thoughts = [], []
+    parts, reasoning = [], []
     for part in message["content"]:
         kind = content.part_type(part)
-        if kind in content.THOUGHT_KEYS:
-            thoughts.append(content.words(part))
+        if content.is_reasoning(part):
+            reasoning.append(content.words(part))
         elif type(part) is dict and "type" in part and (kind == "text" or content.is_media(part)):
             parts.append(part)
         else:
             parts.append({"type": kind, **part} if content.is_media(part) else _text_part(part))
-    if thoughts:
-        message = with_reasoning(message, content.joined([message.get("reasoning_content"), *thoughts]))
+    if reasoning:
+        message = with_reasoning(message, content.joined([message.get("reasoning_content"), *reasoning]))
     return message if parts == message["content"] else {**message, "content": parts}
 
 
@@ -100,6 +114,17 @@ def reasoning_as_part(message: Message) -> Message:
         return message
     rest = content.as_parts(message["content"]) if message.get("content") else []
     return {**message, "content": [{"type": "thinking", "thinking": reasoning}, *rest]}
+
+
+def reasoning_apart(split: Callable[[str], tuple[str, str]], message: Message) -> Message:
+    if message["role"] != "assistant" or type(text := message.get("content")) is not str:
+        return message
+    reasoning, answer = split(text)
+    if answer == text:
+        return message
+    return with_reasoning(
+        {**message, "content": answer}, content.joined([message.get("reasoning_content"), reasoning])
+    )
 
 
 def empty_reasoning(message: Message) -> Message:

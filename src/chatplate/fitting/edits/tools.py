@@ -7,9 +7,12 @@ from typing import Any
 
 from chatplate.conversation import Conversation
 from chatplate.conversation.content import function_of, with_function
+from chatplate.fitting.edits.contents import without
 from chatplate.fitting.edits.turns import empty_system_first
 
 Tool = dict[str, Any]
+UNIONS = ("anyOf", "oneOf", "allOf")
+_MAX_INLINED = 256  # references, for each tool: a few that name each other twice would fill the memory
 
 
 def no_empty_lists(chat: Conversation) -> Conversation:
@@ -42,6 +45,85 @@ def completed(tool: Tool) -> Tool:
 
 def _described(field: Any) -> Any:
     return {**field, "description": field.get("description") or ""} if type(field) is dict else field
+
+
+def plain_schema(tool: Tool) -> Tool:
+    """Without references, and with pydantic's and zod's spellings of an optional value as `nullable`."""
+    root = function_of(tool).get("parameters")
+    if type(root) is not dict:
+        return tool
+    budget = iter(range(_MAX_INLINED))
+
+    def plain(node: Any, inside: tuple[str, ...]) -> Any:
+        if type(node) is not dict:
+            return node
+        reference = node.get("$ref")
+        if (
+            type(reference) is str
+            and reference not in inside
+            and len(inside) < 8
+            and next(budget, None) is not None
+        ):
+            target: Any = root
+            for key in reference.split("/")[1:]:
+                target = target.get(key) if type(target) is dict else None
+            if type(target) is dict:
+                return plain({**target, **without(node, "$ref")}, (*inside, reference))
+        for key in UNIONS:
+            if type(options := node.get(key)) is list:
+                solid = [option for option in options if option != {"type": "null"}]
+                if len(solid) == 1 and type(solid[0]) is dict:
+                    nullable = {"nullable": True} if len(options) > 1 else {}
+                    return plain({**solid[0], **without(node, key), **nullable}, inside)
+                node = {**node, key: [plain(option, inside) for option in options]}
+        if type(kinds := node.get("type")) is list and len(solid := [k for k in kinds if k != "null"]) == 1:
+            node = {**node, "type": solid[0], **({"nullable": True} if len(kinds) > 1 else {})}
+        if type(fields := node.get("properties")) is dict:
+            node = {**node, "properties": {name: plain(field, inside) for name, field in fields.items()}}
+        return {**node, "items": plain(node["items"], inside)} if "items" in node else node
+
+    schema = plain(root, ("#",))
+    inlined = without(without(schema, "$defs"), "definitions")
+    return with_function(tool, parameters=schema if '"$ref"' in json.dumps(inlined) else inlined)
+
+
+def with_schema_notes(lost: dict[int, list[str]], chat: Conversation) -> Conversation:
+    """Says in a tool's description what the template leaves out of these parameters' schemas."""
+    tools = list(chat.tools or ())
+    for number, names in lost.items():
+        function = function_of(tools[number])
+        notes = [function.get("description") or ""]
+        for name in names:
+            schema = function["parameters"]["properties"][name]
+            notes.append(f"JSON Schema of {name}: {json.dumps(schema, ensure_ascii=False)}")
+        if '"$ref"' in "".join(notes[1:]):
+            shared = {key: function["parameters"].get(key) for key in ("$defs", "definitions")}
+            notes += [
+                f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in shared.items() if value
+            ]
+        tools[number] = with_function(tools[number], description=" ".join(map(str, filter(None, notes))))
+    return replace(chat, tools=tools)
+
+
+def schemas_as_notes(chat: Conversation) -> Conversation:
+    """For a template that fails on any schema but the simplest: the others are only described."""
+    odd = {}
+    for number, tool in enumerate(chat.tools or ()):
+        schema = function_of(tool).get("parameters")
+        if type(schema) is dict and type(fields := schema.get("properties")) is dict:
+            odd[number] = [name for name, field in fields.items() if not _is_simple(field)]
+    if not any(odd.values()):
+        return chat
+    tools = with_schema_notes({number: names for number, names in odd.items() if names}, chat).tools or []
+    for number, names in odd.items():
+        schema = function_of(tools[number])["parameters"]
+        fields = {**schema["properties"], **{name: {"type": "object", "description": ""} for name in names}}
+        tools[number] = with_function(tools[number], parameters={**schema, "properties": fields})
+    return replace(chat, tools=tools)
+
+
+def _is_simple(field: Any) -> bool:
+    return type(field) is dict and field.get("type") in ("string", "integer", "number", "boolean")
 
 
 def in_system_message(chat: Conversation) -> Conversation:

@@ -6,6 +6,8 @@ from chatplate.conversation import Message, with_reasoning
 from chatplate.conversation.content import joined
 from chatplate.fitting.edits.contents import data_as_json
 
+ORIGIN = "zq_origin"  # in the copy of a chat that is edited to report changes: the indexes it came from
+
 _KNOWN_ROLES = ("system", "user", "assistant", "tool")
 _SYNONYMS = {
     "human": "user",
@@ -39,6 +41,8 @@ def _merged(run: list[Message]) -> Message:
         return run[0]
     message = {key: value for part in reversed(run) for key, value in part.items()}
     message["content"] = joined([data_as_json(part).get("content") for part in run])
+    if ORIGIN in message:
+        message[ORIGIN] = tuple(index for part in run for index in part.get(ORIGIN, ()))
     if calls := [call for part in run for call in part.get("tool_calls", ())]:
         message["tool_calls"] = calls
     if reasoning := joined([str(part.get("reasoning_content", "")) for part in run]):
@@ -100,12 +104,12 @@ def user_first(messages: list[Message]) -> list[Message]:
     return [*messages[:opening], {"role": "user", "content": ""}, *messages[opening:]]
 
 
-def between(before: str, after: str, role: str, messages: list[Message]) -> list[Message]:
-    """An empty turn of `role` wherever `after` follows `before`."""
+def between(before: str, after: str, role: str, text: str, messages: list[Message]) -> list[Message]:
+    """A blank turn of `role` wherever `after` follows `before`."""
     turns: list[Message] = []
     for message in messages:
         if turns and (turns[-1]["role"], message["role"]) == (before, after):
-            turns.append({"role": role, "content": ""})
+            turns.append({"role": role, "content": text})
         turns.append(message)
     return turns
 

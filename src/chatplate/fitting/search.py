@@ -1,0 +1,135 @@
+"""Finds the fewest changes that get a chat through a template, where the probes did not foresee its fault."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from chatplate.conversation import Conversation
+from chatplate.errors import Error, MessageError
+from chatplate.fitting import rules
+from chatplate.fitting.capabilities import Capabilities, reshape
+from chatplate.fitting.changes import Fitted, origins
+from chatplate.fitting.faults import Checker, Fault, Outcome, media_fault, media_of
+from chatplate.fitting.locating import is_written
+from chatplate.fitting.rules import AS_STRING, MERGE, Steps, apply, in_order
+
+# Mildest first. Each is tried alone. The second kind are then tried together, which ends at plain user and
+# assistant turns that alternate.
+_TRIED_ALONE: tuple[Steps, ...] = (
+    *((rule,) for rule in (*rules.MEDIA_NAMES, *rules.TOOL_PLACES)),
+    (rules.OBJECT_ARGUMENTS,),
+    (rules.OBJECT_ARGUMENTS, rules.STRING_ARGUMENTS),
+    (rules.OBJECT_ARGUMENTS, rules.TEXT_VALUES),
+    (rules.TEXT_AS_REASONING,),
+    (rules.TEXT_APART,),
+    (rules.USER_BETWEEN,),
+    *((rule,) for rule in rules.REPLY_BETWEEN),
+    *((rules.USER_BETWEEN, rule) for rule in rules.REPLY_BETWEEN),
+)
+_TRIED_TOGETHER: tuple[Steps, ...] = (
+    (rules.EMPTY_CONTENT, rules.DEVELOPER, *AS_STRING.values()),
+    (rules.PLAIN_SCHEMAS,),
+    (rules.RESULT_AS_JSON,),
+    (rules.SCHEMA_NOTES,),
+    (MERGE["system"], MERGE["user"], MERGE["assistant"]),
+    (rules.NO_EMPTY_TURNS,),
+    (rules.LATE_SYSTEM,),
+    (rules.SYSTEM_AS_USER,),
+    (rules.USER_FIRST,),
+    (rules.ONE_CALL,),
+    (rules.RESULT_AS_USER,),
+    (rules.CALLS_AS_TEXT,),
+)
+
+
+class Search:
+    def __init__(
+        self, checker: Checker, capabilities: Capabilities, given: Conversation, sure: Steps, likely: Steps
+    ) -> None:
+        self._checker = checker
+        self._capabilities = capabilities
+        self._given = given
+        # No prompt shows what is wrong with blank arguments.
+        self._sure = in_order([rules.EMPTY_ARGUMENTS, *sure])
+        self._likely = in_order([rules.EMPTY_ARGUMENTS, *likely])
+        self._tried: dict[Steps, Outcome] = {}
+
+    def run(self) -> Fitted:
+        steps = next((steps for steps in self._candidates() if not self._outcome(steps).fault), None)
+        if steps is None:
+            raise self._error()
+        for rule in reversed(steps):
+            fewer = tuple(step for step in steps if step is not rule)
+            if rule not in self._sure and not self._outcome(fewer).fault:
+                steps = fewer
+        prompt = self._outcome(steps).prompt or ""
+        return Fitted(prompt, apply(steps, self._given), self._given, steps, self._checker.delimiters)
+
+    def _outcome(self, steps: Steps) -> Outcome:
+        if steps not in self._tried:
+            prompt, fault = self._checker.check(apply(steps, self._given))
+            if prompt and not fault and rules.TEXT_AS_REASONING in steps:
+                fault = self._lost_as_reasoning(prompt)
+            self._tried[steps] = Outcome(prompt, fault)
+        return self._tried[steps]
+
+    def _lost_as_reasoning(self, prompt: str) -> Fault | None:
+        """A template may drop reasoning, but not the text that we made into reasoning."""
+        texts = [
+            m["content"]
+            for m in self._given.messages
+            if m.get("tool_calls") and type(m.get("content")) is str
+        ]
+        text = next(filter(str.strip, reversed(texts)), "")
+        return None if is_written(text, prompt) else Fault("dropped", None, "the text beside a call")
+
+    def _candidates(self) -> Iterator[Steps]:
+        yield self._sure
+        if (fault := self._outcome(self._sure).fault) and self._is_hopeless(fault):
+            return
+        yield self._likely
+        keep_tags = rules.for_tags(self._checker.delimiters, self._given)
+        for forced in ((), *_TRIED_ALONE, *_TRIED_TOGETHER, *accumulate(_TRIED_TOGETHER)):
+            steps = self._with(forced)
+            yield from ((*steps, *more) for more in ((), *keep_tags))
+        for together in accumulate(_TRIED_TOGETHER):
+            yield self._with((*together, rules.MEDIA_NAMES[0], rules.EMPTY_REASONING))
+        yield ()
+
+    def _with(self, forced: Steps) -> Steps:
+        needs = self._capabilities.needs
+        return reshape(self._given, lambda rule: rule in forced or rule in self._sure or needs(rule))[1]
+
+    def _is_hopeless(self, fault: Fault) -> bool:
+        """Tools or documents that the template has no place for, however the messages are arranged."""
+        if fault.subject.startswith("tools["):
+            return (
+                self._capabilities.fix("tools") is None
+                and "tools" not in self._checker.renderer.program.variables
+            )
+        return (
+            fault.subject.startswith("documents[")
+            and "documents" not in self._checker.renderer.program.variables
+        )
+
+    def _error(self) -> Error:
+        """The attempt that got furthest shows what is really in the way."""
+        faults = {steps: fault for steps, (_, fault) in self._tried.items() if fault}
+        harms = {steps: fault for steps, fault in faults.items() if fault.error is None}
+        if harms:
+            steps = max(harms, key=lambda steps: self._index(steps, harms[steps]) or 0)
+            fault, index = harms[steps], self._index(steps, harms[steps])
+            if self._is_hopeless(fault):
+                name = fault.subject.partition("[")[0]
+                return MessageError(f"the template never reads {name}, so the model would not see them")
+            return MessageError(f"the template {fault}, however the chat is arranged", index)
+        if self._capabilities.fix("user") is not None:
+            for index, place, part in media_of(self._given):
+                if not self._capabilities.takes("image") or self._given.messages[index]["role"] != "user":
+                    return MessageError(f"the template {media_fault(index, place, part)}", index)
+        error = faults[self._with(())].error
+        assert error
+        return error
+
+    def _index(self, steps: Steps, fault: Fault) -> int | None:
+        """Of the caller's message."""
+        return None if fault.index is None else next(iter(origins(self._given, steps)[fault.index]), None)

@@ -1,0 +1,136 @@
+"""One pass over a request's messages, which makes them valid, plain data and notes the shapes that they have.
+
+A chat's shapes are bits of one integer: a bit for each probe, and IRREGULAR for what no probe shows.
+"""
+
+from typing import Any
+
+from chatplate.conversation import Message, is_plain, plain_message
+from chatplate.conversation.content import has_parts
+from chatplate.conversation.validation import validate
+from chatplate.fitting.probes import PROBES
+
+BITS = {probe.name: 1 << rank for rank, probe in enumerate(PROBES)}
+REASONING = 1 << len(PROBES)
+IRREGULAR = REASONING << 1
+TOOLS = BITS["tools"]
+TOOL_USE = TOOLS | BITS["call"] | BITS["tool"]
+
+_CALL, _NO_CONTENT, _BESIDE = BITS["call"], BITS["call-without-content"], BITS["text-beside-call"]
+_PARALLEL, _STRING, _LONG_ID = BITS["parallel-calls"], BITS["string-arguments"], BITS["long-call-id"]
+_NAMELESS = BITS["result-without-name"]
+_DATA: dict[type, int] = {dict: BITS["result-object"], list: BITS["result-list"]}
+_TEXT_FIELDS = frozenset({"role", "content", "name", "tool_call_id"})
+
+# For each role, the shapes that it makes after the messages so far, and the same table for the next message.
+Order = dict[str, tuple[int, "Order"]]
+
+
+def _orders() -> Order:
+    after: dict[str, Order] = {name: {} for name in ("start", "opening", "late", "user", "assistant", "tool")}
+    for last, table in after.items():
+        opening = last in ("start", "opening")
+        system = BITS["system" if opening else "late-system"] | BITS["system-system"] * (
+            last in ("opening", "late")
+        )
+        table["system"] = system, after["opening" if opening else "late"]
+        table["developer"] = system | BITS["developer"] | IRREGULAR * (last != "start"), table["system"][1]
+        user = {"user": BITS["user-user"], "tool": BITS["user-after-result"]}.get(last, 0)
+        table["user"] = BITS["user"] | user, after["user"]
+        assistant = BITS["assistant-first"] * opening | BITS["assistant-assistant"] * (last == "assistant")
+        table["assistant"] = BITS["assistant"] | assistant, after["assistant"]
+        table["tool"] = BITS["tool"] | IRREGULAR * (last not in ("assistant", "tool")), after["tool"]
+    return after["start"]
+
+
+_START = _orders()
+
+
+def read_messages(given: list[Any]) -> tuple[list[Message], int]:
+    messages: list[Message] = []
+    shapes, order = 0, _START
+    for message in given:
+        if not (
+            type(message) is dict
+            and len(message) == 2
+            and type(role := message.get("role")) is str
+            and type(message.get("content")) is str
+            and role != "tool"
+        ):
+            message, more = _read_message(message, len(messages))
+            role = message["role"]
+            shapes |= more
+        try:
+            more, order = order[role]
+        except KeyError:
+            validate(message, len(messages))
+            more = IRREGULAR
+        shapes |= more
+        messages.append(message)
+    return messages, shapes
+
+
+def _read_message(message: Any, index: int) -> tuple[Message, int]:
+    """Calls and results as clients send them are plain and valid already. Any other is made so first."""
+    if type(message) is dict and "role" in message:
+        if message.get("content", "") is None:
+            message = message.copy()
+            del message["content"]
+        shapes = _usual_shapes(message)
+        if shapes < REASONING:
+            return message, shapes
+    message = plain_message(message, index)
+    validate(message, index)
+    usual = {key: value for key, value in message.items() if key in _TEXT_FIELDS or key == "tool_calls"}
+    shapes = REASONING * bool(message.get("reasoning_content"))
+    shapes |= IRREGULAR * ("function_call" in message or "refusal" in message)
+    shapes |= _CALL * bool(message.get("tool_calls") or "function_call" in message)
+    if has_parts(message):
+        is_text = all(type(part) is dict and part.get("type") == "text" for part in usual["content"])
+        role = "system" if message["role"] == "developer" else message["role"]
+        shapes |= BITS.get(f"{role}-parts", IRREGULAR) if is_text and usual["content"] else IRREGULAR
+        usual["content"] = "text"
+    elif not isinstance(message.get("content"), str | None):
+        shapes |= (
+            _DATA.get(type(usual["content"]), BITS["result-number"])
+            if message["role"] == "tool"
+            else IRREGULAR
+        )
+        shapes |= IRREGULAR * (not usual["content"] or usual["content"] is True)
+        usual["content"] = "data"
+    return message, shapes | _usual_shapes(usual)
+
+
+def _usual_shapes(message: Message) -> int:
+    """IRREGULAR unless it holds only strings, and calls in OpenAI's form."""
+    shapes = 0
+    for key, value in message.items():
+        if type(value) is not str or key not in _TEXT_FIELDS:
+            if key != "tool_calls" or type(value) is not list or not value:
+                return IRREGULAR
+            shapes = _shapes_of_calls(value)
+    text = message.get("content")
+    if shapes:
+        return shapes | (_NO_CONTENT if text is None else _BESIDE if text and not text.isspace() else 0)
+    if text is None:
+        return IRREGULAR
+    if message["role"] == "tool":
+        return (0 if "name" in message else _NAMELESS) | (0 if "tool_call_id" in message else IRREGULAR)
+    return 0
+
+
+def _shapes_of_calls(calls: list[Any]) -> int:
+    shapes = _CALL if len(calls) == 1 else _CALL | _PARALLEL
+    for call in calls:
+        if type(call) is not dict or len(call) != 3 or type(function := call.get("function")) is not dict:
+            return IRREGULAR
+        name, arguments, call_id = function.get("name"), function.get("arguments"), call.get("id")
+        if not (type(name) is type(call_id) is type(call.get("type")) is str and name and len(function) == 2):
+            return IRREGULAR
+        if type(arguments) is str and arguments[:1] == "{":
+            shapes |= _STRING
+        elif type(arguments) is not dict or not is_plain(arguments):
+            return IRREGULAR
+        if len(call_id) != 9:
+            shapes |= _LONG_ID
+    return shapes
