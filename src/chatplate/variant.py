@@ -25,7 +25,7 @@ class Variant:
         self.model = model
         self.renderer = Renderer(script, model.special_tokens)
         self.fitter = Fitter(self.renderer)
-        self.format = Format(self.fitter)
+        self.format = Format(self.fitter, model)
         self._declared_stop = declared_stop
 
     @cached_property

@@ -116,7 +116,10 @@ class Search:
         faults = {steps: fault for steps, (_, fault) in self._tried.items() if fault}
         harms = {steps: fault for steps, fault in faults.items() if fault.error is None}
         if harms:
-            steps = max(harms, key=lambda steps: self._index(steps, harms[steps]) or 0)
+            # In one message, a fault that names a part says more than one that names the content.
+            steps = max(
+                harms, key=lambda s: (self._index(s, harms[s]) or 0, harms[s].subject.startswith("content["))
+            )
             fault, index = harms[steps], self._index(steps, harms[steps])
             if self._is_hopeless(fault):
                 name = fault.subject.partition("[")[0]
