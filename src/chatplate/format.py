@@ -4,6 +4,7 @@ from dataclasses import asdict, is_dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from chatplate.conversation.samples import sample_chat
 from chatplate.fitting import Fitter
 from chatplate.model import Model
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from chatplate.probing.learn import Learned
     from chatplate.probing.prober import Prober
     from chatplate.probing.reasoning import ReasoningFormat
+    from chatplate.probing.turn import AssistantTurn
+    from chatplate.probing.wording import Wording
 
 _FACTS = (
     "family",
@@ -25,6 +28,7 @@ _FACTS = (
     "shapes",
     "tools",
     "reasoning",
+    "turn",
 )
 
 
@@ -112,6 +116,33 @@ class Format:
         from chatplate.probing.reasoning import probe_reasoning
 
         return probe_reasoning(self.prober)
+
+    @cached_property
+    def turn(self) -> "AssistantTurn":
+        """An assistant's turn: its header, reasoning, call syntax and ends."""
+        from chatplate.probing.turn import probe_turn
+
+        ends = [*filter(None, [self._tokens.get("eos_token")]), *self._model.end_tokens]
+        return probe_turn(self.prober, self.stop, ends, self.tools, self.reasoning, lambda: self.calls)
+
+    @cached_property
+    def wording(self) -> "Wording":
+        """The strings that it can write, and those that it looks for in a message."""
+        from chatplate.probing.wording import read_wording
+
+        return read_wording(self._fitter.renderer.program.tree, self._tokens)
+
+    @cached_property
+    def example(self) -> str:
+        """Its prompt for a system, user, assistant and user message, each a sentinel; "" if it has none."""
+        return self.prober.render(sample_chat("SUAU"), generation_prompt=True) or ""
+
+    @cached_property
+    def date_formats(self) -> list[str]:
+        """The strftime formats in which it might write today's date."""
+        from chatplate.probing.samples import date_formats
+
+        return date_formats(self.prober)
 
     def to_dict(self) -> dict[str, Any]:
         """All of it, as JSON data."""

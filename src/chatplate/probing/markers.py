@@ -11,6 +11,12 @@ _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 _LONGEST_GAP = 200
 
 
+def is_marker(text: str) -> bool:
+    """Whether it is spelled like one control token. MiniMax's `[e~[` is one too."""
+    odd = text[:1] in "<[]" and len(text.split()) == 1 and any(map(str.isalpha, text))
+    return bool(MARKER.fullmatch(text) or (odd and not MARKER.search(text)))
+
+
 def atoms(text: str) -> list[str]:
     """Markers, words and single characters."""
     return _ATOM.findall(text)
