@@ -1,14 +1,14 @@
 """Tools for templates that have none: what the template cannot write is put in the messages' text."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from chatplate.conversation import Conversation, Message
 from chatplate.conversation.content import function_of, has_parts, is_blank, joined
-from chatplate.fitting import Change
+from chatplate.fitting.rules import Rule
 from chatplate.probing.calls import CallSyntax, ToolUse
 
 _DESCRIPTION = """\
@@ -23,41 +23,32 @@ _EXAMPLE = ("FUNCTION_NAME", {"ARGUMENT_NAME": "VALUE"}, "")
 _RESULT_ROLES = ("tool", "function")
 
 
-def emulate_tools(chat: Conversation, use: ToolUse) -> tuple[Conversation, tuple[Change, ...]]:
-    """The chat with its tools, calls and results as text in `use.syntax`, where the template needs that.
-
-    A system message may be added at the front. No other message is added or removed.
-    """
-    if use.is_native:
-        return chat, ()
-    messages, changes = list(chat.messages), []
-    if not use.writes_calls:
-        for index, message in enumerate(messages):
-            if _calls_of(message):
-                messages[index] = _calls_as_text(message, use.syntax)
-                changes.append(Change("calls-as-text", index, "tool calls were written into the text"))
+def emulation_steps(use: ToolUse) -> tuple[Rule, ...]:
+    """The edits that go before all fitting. None if the template writes tools and calls itself."""
+    steps = []
     # A template that lists tools, as LFM2's does, has its own way to write their results.
     if not (use.writes_calls or use.lists_tools):
-        for index, result in _results_as_text(chat.messages):
-            messages[index] = result
-            changes.append(Change("results-as-text", index, "a tool's result became a user's message"))
-    if chat.tools and not use.lists_tools:
-        messages = _with_system_text(messages, _describe(chat.tools, use.syntax))
-        changes.append(Change("tools-described", None, "the tools were described in the system text"))
-        chat = replace(chat, tools=None)
-    return (chat.with_messages(messages) if changes else chat), tuple(changes)
+        steps.append(Rule("result-as-user", "a tool's result became a user's message", _results_as_text))
+    if not use.writes_calls:
+        edit = partial(_calls_as_text, use.syntax)
+        steps.append(Rule("call-as-text", "tool calls were written into the message's text", edit))
+    if not use.lists_tools:
+        edit = partial(_describe_tools, use.syntax)
+        steps.append(Rule("tools-described", "the tools were described in the system text", edit))
+    return tuple(steps)
 
 
-def _describe(tools: list[dict[str, Any]], syntax: CallSyntax) -> str:
-    lines = (json.dumps(function_of(tool), ensure_ascii=False) for tool in tools)
-    return _DESCRIPTION.format(tools="\n".join(lines), example=syntax.write([_EXAMPLE]).strip())
-
-
-def _with_system_text(messages: list[Message], text: str) -> list[Message]:
-    first, *rest = messages
+def _describe_tools(syntax: CallSyntax, chat: Conversation) -> Conversation:
+    if not chat.tools:
+        return chat
+    lines = (json.dumps(function_of(tool), ensure_ascii=False) for tool in chat.tools)
+    text = _DESCRIPTION.format(tools="\n".join(lines), example=syntax.write([_EXAMPLE]).strip())
+    first, *rest = chat.messages
     if first["role"] in ("system", "developer"):
-        return [{**first, "content": joined([first.get("content"), text])}, *rest]
-    return [{"role": "system", "content": text}, *messages]
+        messages = [{**first, "content": joined([first.get("content"), text])}, *rest]
+    else:
+        messages = [{"role": "system", "content": text}, first, *rest]
+    return replace(chat, messages=messages, tools=None)
 
 
 def _calls_of(message: Message) -> list[dict[str, Any]]:
@@ -65,7 +56,11 @@ def _calls_of(message: Message) -> list[dict[str, Any]]:
     return [*(message.get("tool_calls") or ()), *([legacy] if legacy else ())]
 
 
-def _calls_as_text(message: Message, syntax: CallSyntax) -> Message:
+def _calls_as_text(syntax: CallSyntax, chat: Conversation) -> Conversation:
+    return chat.with_messages([_call_text(syntax, one) if _calls_of(one) else one for one in chat.messages])
+
+
+def _call_text(syntax: CallSyntax, message: Message) -> Message:
     calls = [(function_of(call)["name"], _arguments(call), call.get("id", "")) for call in _calls_of(message)]
     rest = {key: value for key, value in message.items() if key not in ("tool_calls", "function_call")}
     return {**rest, "content": joined([message.get("content"), syntax.write(calls).strip()])}
@@ -85,23 +80,29 @@ def _arguments(call: dict[str, Any]) -> dict[str, Any] | str:
     return arguments if isinstance(arguments, dict) else given
 
 
-def _results_as_text(messages: list[Message]) -> Iterator[tuple[int, Message]]:
+def _results_as_text(chat: Conversation) -> Conversation:
     """Text has no ids, so the results of a turn's calls are put in the order of those calls."""
-    for is_result, run in groupby(range(len(messages)), lambda i: messages[i]["role"] in _RESULT_ROLES):
-        if is_result:
-            places = list(run)
-            calls = _calls_of(messages[places[0] - 1]) if places[0] else []
-            order = {call.get("id"): number for number, call in enumerate(calls) if call.get("id")}
-            ranks = {place: order.get(messages[place].get("tool_call_id"), len(calls)) for place in places}
-            results = (_result(messages[place]) for place in sorted(places, key=ranks.__getitem__))
-            yield from zip(places, results, strict=True)
+    messages: list[Message] = []
+    for are_results, run in groupby(chat.messages, lambda message: message["role"] in _RESULT_ROLES):
+        if are_results:
+            calls = _calls_of(messages[-1]) if messages else []
+            order = {call["id"]: number for number, call in enumerate(calls) if call.get("id")}
+            messages += map(_result_text, sorted(run, key=lambda one: order.get(one.get("tool_call_id"), 0)))
+        else:
+            messages += run
+    return chat.with_messages(messages)
 
 
-def _result(message: Message) -> Message:
+def _result_text(message: Message) -> Message:
     content = message.get("content", "")
     before, after = "<tool_response>\n", "\n</tool_response>"
     if has_parts(message):
-        parts = [{"type": "text", "text": before}, *content, {"type": "text", "text": after}]
-        return {"role": "user", "content": parts}
-    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-    return {"role": "user", "content": before + text + after}
+        content = [{"type": "text", "text": before}, *content, {"type": "text", "text": after}]
+    else:
+        content = (
+            before
+            + (content if isinstance(content, str) else json.dumps(content, ensure_ascii=False))
+            + after
+        )
+    rest = {key: value for key, value in message.items() if key not in ("tool_call_id", "name")}
+    return {**rest, "role": "user", "content": content}
