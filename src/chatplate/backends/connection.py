@@ -4,12 +4,13 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
 from chatplate.errors import Error
 
+Answer = TypeVar("Answer")
 Response = tuple[int, AsyncIterator[bytes]]  # the status and the body
 
 _LONGEST_LINE = 64 << 20
@@ -33,11 +34,15 @@ def unsupported(field: str, reason: str) -> BackendError:
 def refusal(said: Any, status: int = 500) -> BackendError:
     """The engine's own error, from the body of a response or a line of a stream."""
     error = said.get("error", said) if isinstance(said, dict) else said
+    if isinstance(error, dict) and status == 500 and type(error.get("code")) is int:
+        status = error["code"]  # an error inside a stream
     message = f"{error.get('message', error) if isinstance(error, dict) else error!s:.500}"
-    if status in (400, 413, 422):
+    # llama-server says 501 to what it was not started for, and Ollama 500 to a schema that it cannot compile.
+    if status in (400, 413, 422, 501) or "invalid JSON schema" in message:
         code = "context_length_exceeded" if "context" in message else None
         return BackendError(400, f"the engine refuses this request: {message}", code=code)
-    return BackendError(429 if status == 429 else 502, f"the engine failed: {message}")
+    code = "not_found" if status == 404 else None
+    return BackendError(429 if status == 429 else 502, f"the engine failed: {message}", code=code)
 
 
 class Connection(ABC):
@@ -61,19 +66,21 @@ class Connection(ABC):
             yield
         except TimeoutError:
             raise BackendError(504, "the engine did not answer in time") from None
-        except (self.errors, msgspec.DecodeError, EOFError) as error:
+        except (self.errors, msgspec.DecodeError, UnicodeDecodeError, EOFError) as error:
             self.has_failed = True
             _log.error("the engine failed: %s", error if isinstance(error, OSError) else type(error).__name__)
-            raise BackendError(502, "the engine is unreachable, or broke off its answer") from None
+            raise BackendError(502, "the engine is unreachable, or broke off or garbled its answer") from None
 
-    async def ask(self, path: str, body: Any = None) -> Any:
-        """The answer's JSON. None if there is no such route to GET."""
+    async def get(self, path: str, kind: type[Answer]) -> Answer | None:
+        """None if there is no such route."""
         with self.failing():
-            data = None if body is None else msgspec.json.encode(body)
-            async with self.send(self.url + path, data) as (status, chunks):
-                if status == 404 and body is None:
-                    return None
-                return msgspec.json.decode(await _read(status, chunks))
+            async with self.send(self.url + path, None) as (status, chunks):
+                return None if status == 404 else msgspec.json.decode(await _read(status, chunks), type=kind)
+
+    async def post(self, path: str, body: Any, kind: type[Answer]) -> Answer:
+        with self.failing():
+            async with self.send(self.url + path, msgspec.json.encode(body)) as (status, chunks):
+                return msgspec.json.decode(await _read(status, chunks), type=kind)
 
     async def lines(self, path: str, body: Any) -> AsyncGenerator[list[bytes]]:
         """The lines of a streamed answer, as many at a time as have come. Use it inside `failing`."""
@@ -96,5 +103,5 @@ async def _read(status: int, chunks: AsyncIterator[bytes]) -> bytes:
         return body
     try:
         raise refusal(msgspec.json.decode(body), status)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         raise refusal(body.decode(errors="replace"), status) from None

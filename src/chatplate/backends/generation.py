@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from chatplate.backends.base import Backend, Completion, Logprob, Options
+from chatplate.backends.base import Backend, Completion, Logprob
 from chatplate.backends.connection import BackendError, unsupported
+from chatplate.backends.options import Options
 from chatplate.backends.raw import RawPrompt
-from chatplate.conversation.content import function_of, has_parts, is_media, part_type
+from chatplate.conversation.content import function_of
 from chatplate.fitting import Change
 from chatplate.prompt import Prompt
 from chatplate.replies import call_opening, calls_problem, needed_markers
@@ -28,7 +29,6 @@ async def generate(
     completion.schema = raw.schema
     parser, prefill, parallel, calls = None, "", True, 0
     if isinstance(prompt, Prompt):
-        _refuse_media(list(prompt.request.messages))
         parser, prefill, parallel = prompt.parser(), _prefill(prompt), prompt.request.tool_choice.parallel
         completion.prompt = raw.extended(prefill)
         completion.shown = needed_markers(prompt.format, [one.text for one in raw.model.added_tokens() or ()])
@@ -40,6 +40,7 @@ async def generate(
                     prompt.changes += (_BROKEN_MARKER,)
                 events = [*parser.events(prefill + text)] if parser else [Text(text)] * bool(text)
                 prefill = ""
+                events, completion.logprobs = [*completion.logprobs, *events], []
                 starts = [place for place, event in enumerate(events) if type(event) is CallStart]
                 if not parallel and calls + len(starts) > 1:
                     yield events[: starts[1 - calls]]
@@ -54,14 +55,20 @@ async def generate(
     events = [*parser.end()] if parser else []
     has_called = calls or any(type(event) is CallStart for event in events)
     reason: Any = "length" if completion.reason == "length" else "tool_calls" if has_called else "stop"
-    yield [*events, Finish(reason, None, completion.prompt_tokens, 0, completion.completion_tokens)]
+    yield [
+        *events,
+        Finish(
+            reason,
+            completion.stop_string if completion.stop_string in options.stop else None,
+            completion.prompt_tokens,
+            completion.cached_tokens,
+            completion.completion_tokens,
+        ),
+    ]
 
 
-def _refuse_media(messages: list[Any]) -> None:
-    for index, message in enumerate(messages):
-        for place, part in enumerate(message["content"] if has_parts(message) else ()):
-            if part_type(part) and is_media(part):
-                raise unsupported(f"messages[{index}].content[{place}]", "only text is served, not media")
+async def count_tokens(backend: Backend, prompt: Prompt) -> int:
+    return await backend.count(RawPrompt.of(prompt))
 
 
 def _prefill(prompt: Prompt) -> str:

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from chatplate.backends import Backend, BackendError, detect
+from chatplate.backends import Backend, BackendError, detect, weights_name
 from chatplate.backends.connection import Connection, Response
 from chatplate.checks.findings import Finding, Severity
-from chatplate.conversion.battery import BASIC_AREAS, Case
+from chatplate.conversion.cases import BASIC_AREAS, Case
 from chatplate.conversion.proof import cases_for, first_difference
 from chatplate.errors import Error, SourceError
 from chatplate.loading import reading_of
@@ -42,7 +42,12 @@ class _Connection(Connection):
 def compare(template: Template, url: str, model: str | None) -> list[Finding]:
     async def findings() -> list[Finding]:
         connection, reading = _Connection(url, os.environ.get("CHATPLATE_BACKEND_KEY")), reading_of(template)
-        backend = await detect(connection, (reading and reading.name) or "", model)
+        engine = await detect(connection)
+        names = [model] if model else [reading and reading.name, weights_name(template), engine.only_model()]
+        if (name := engine.find(*names)) is None:
+            held = ", ".join(engine.models) or "it has none"
+            raise SourceError(f"name one of {engine.kind.title}'s models with --engine-model: {held}")
+        backend = await engine.open(name)
         return [finding async for finding in _differences(template, backend)]
 
     try:
@@ -82,7 +87,7 @@ async def _difference(template: Template, backend: Backend, case: Case) -> str |
     try:
         theirs = await backend.own_prompt(case.chat)
     except BackendError as refusal:
-        if backend.connection.has_failed:
+        if backend.connection.has_failed or refusal.code == "not_found":
             raise
         return f"{backend.title} refuses it: {str(refusal).partition(': ')[2]}"
     # An engine that adds BOS does so after this step.

@@ -12,6 +12,8 @@ from chatplate.server.settings import Settings
 
 _EXAMPLES = """\b
 Examples:
+  chatplate serve owner/name-GGUF:Q4_K_M
+  chatplate serve --backend http://127.0.0.1:11434
   chatplate serve model.gguf --template fixed.jinja -- --n-gpu-layers 99
   chatplate serve model.gguf --backend http://127.0.0.1:11434 --backend-model llama3.2
   chatplate serve models.yaml --backend http://127.0.0.1:8080 --workers 2
@@ -28,7 +30,7 @@ class _Command(click.Command):
 
 
 @click.command("serve", cls=_Command, epilog=_EXAMPLES, context_settings={"show_default": True})
-@click.argument("sources", metavar="MODEL...", nargs=-1, required=True)
+@click.argument("sources", metavar="[MODEL]...", nargs=-1)
 @click.option("--backend", metavar="URL", help="A running engine. Without it, llama-server is started.")
 @click.option(
     "--engine",
@@ -57,9 +59,14 @@ class _Command(click.Command):
 def command(no_api_key: bool, **options: Any) -> None:
     """Serve OpenAI's API with MODEL's template, in front of llama-server, Ollama or vLLM.
 
-    MODEL is any source, a file of `kind: Model` manifests, or LocalAI configs.
+    MODEL is any source, a file of `kind: Model` manifests, or LocalAI configs. A GGUF on the Hub is
+    downloaded. With --backend and no MODEL, each model that the engine lists is served.
     """
     settings = Settings(**options)
+    if not (settings.sources or settings.backend):
+        raise click.UsageError("name a MODEL, or a running engine with --backend")
+    if not settings.sources and (settings.name or settings.backend_model or settings.loading["tokenizer"]):
+        raise click.UsageError("--name, --backend-model and --tokenizer need a MODEL")
     if not (settings.api_key or no_api_key or is_loopback(settings.host)):
         raise click.UsageError(
             f"{settings.host} can be reached from other machines: set CHATPLATE_API_KEY, or pass --no-api-key"

@@ -37,9 +37,17 @@ def own_engines(catalogue: Catalogue) -> Iterator[Settings]:
             if not (path and path.is_file()):
                 raise Error(f"{name} is not a GGUF on this machine, so name its engine, with --backend URL")
             length = ("--ctx-size", str(served.context_length)) if served.context_length else ()
-            backends[name] = stack.enter_context(_llama_server(path, key, (*length, *settings.engine_args)))
+            arguments = (*length, *_projector(path), *settings.engine_args)
+            backends[name] = stack.enter_context(_llama_server(path, key, arguments))
         catalogue.settings = replace(settings, backends=backends, backend_key=key, engine="llama.cpp")
         yield catalogue.settings
+
+
+def _projector(gguf: Path) -> tuple[str, ...]:
+    """One that came with the model from the Hub. In any other folder, it could be another model's."""
+    snapshot = next((folder for folder in gguf.parents if folder.parent.name == "snapshots"), None)
+    found = sorted(snapshot.rglob("*mmproj*.gguf")) if snapshot else []
+    return ("--mmproj", str(found[0])) if found else ()
 
 
 @contextmanager

@@ -4,27 +4,37 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from chatplate.backends import Backend, BackendError, RawPrompt, detect
+from chatplate.backends import Backend, BackendError, Engine, RawPrompt, detect, weights_name
 from chatplate.backends.connection import unsupported
+from chatplate.backends.images import without_images
 from chatplate.backends.pool import PooledConnection, open_pool
 from chatplate.conversation import Request
 from chatplate.errors import Error, SourceError
+from chatplate.files import read_text
 from chatplate.loading import files_of, load_all, reading_of
 from chatplate.loading.usable import require_working
 from chatplate.prompt import Prompt
 from chatplate.server.settings import Settings
+from chatplate.sources.hub import download_gguf
 from chatplate.template import Template
 
 _RELOAD_SECONDS = 1.0
+_LISTING_SECONDS = 2.0
 _log = logging.getLogger("chatplate")
 
 
-class Served:
-    """One model."""
+@dataclass(eq=False)
+class Listed:
+    name: str
+    context_length: int | None = None  # as its config gives it
+
+
+class Served(Listed):
+    """A model whose template is loaded."""
 
     def __init__(self, template: Template, source: str, name: str | None) -> None:
         reading = reading_of(template)
@@ -41,7 +51,7 @@ class Served:
 
     def prompt(self, request: Request) -> Prompt:
         """All the costly work on a request, which may be given a thread."""
-        prompt = self.template.prompt(request)
+        prompt = self.template.prompt(without_images(request))
         _ = prompt.pieces
         return prompt
 
@@ -70,9 +80,17 @@ class Catalogue:
         self._stamps = {source: _stamps(models) for source, models in self._by_source.items()}
         self.models = _by_name(self._by_source)
         self._backends: dict[str, Backend] = {}
+        given = None if settings.sources else settings.loading.get("template")
+        self._given_template = read_text(Path(given)) if given and os.path.isfile(given) else given
+        if settings.backend_model and len(self._weights()) > 1:
+            raise SourceError("--backend-model names one model, but several different ones are to be served")
+
+    def _weights(self) -> set[str]:
+        return set(filter(None, (weights_name(served.template) for served in self.models.values())))
 
     def _load(self, source: str) -> list[Served]:
-        templates = load_all(source, **self.settings.loading)
+        gguf = None if self.settings.backend else download_gguf(source)
+        templates = load_all(gguf or source, **self.settings.loading)
         return [Served(template, source, self.settings.name) for template in templates]
 
     @asynccontextmanager
@@ -89,36 +107,80 @@ class Catalogue:
             yield
             watcher.cancel()
 
+    async def _engine(self, name: str | None = None) -> Engine:
+        settings = self.settings
+        if (url := settings.backends.get(name or "") or settings.backend) is None:
+            raise BackendError(
+                503, f"{name} was added after start-up, so it has no engine: restart the server"
+            )
+        return await detect(PooledConnection(self._pool, url, settings.backend_key), settings.engine)
+
+    def _engines_name(self, served: Listed, engine: Engine) -> str:
+        """Never a guess where several models are served, since another's weights would then answer."""
+        if given := self.settings.backend_model:
+            return engine.find(given) or given
+        weights = weights_name(served.template) if isinstance(served, Served) else None
+        is_alone = self.settings.sources and (self.settings.backends or len(self._weights()) < 2)
+        if name := engine.find(served.name, weights) or (engine.only_model() if is_alone else None):
+            return name
+        held = ", ".join(map(os.path.basename, engine.models)) or "none"
+        raise _not_found(f"{engine.kind.title} does not hold {served.name}; its models are: {held}")
+
     async def backend(self, served: Served) -> Backend:
         """An engine is detected when first needed, and again after it fails, so it may start after us."""
-        backend, settings, name = self._backends.get(served.name), self.settings, served.name
+        backend = self._backends.get(served.name)
         if backend is None or backend.connection.has_failed:
-            if (url := settings.backends.get(name) or settings.backend) is None:
-                raise BackendError(
-                    503, f"{name} was added after start-up, so it has no engine: restart the server"
-                )
-            connection = PooledConnection(self._pool, url, settings.backend_key)
-            backend = await detect(connection, name, settings.backend_model, settings.engine)
-            backend.context_length = served.context_length
-            self._backends[name] = backend
+            engine = await self._engine(served.name)
+            backend = self._backends[served.name] = await engine.open(self._engines_name(served, engine))
+            _log.info("%s is answered by %s, with its %s", served.name, backend.title, backend.model)
+        # An engine's own config is not sent back to it.
+        backend.context_length = served.context_length if self.settings.sources else None
         return backend
 
-    async def listed(self) -> list[Served]:
-        return list(self.models.values())
+    async def context_length(self, served: Listed) -> int | None:
+        """The engine's, if it shows one now."""
+        if isinstance(served, Served):
+            with suppress(BackendError, TimeoutError):
+                async with asyncio.timeout(_LISTING_SECONDS):
+                    engine = await self._engine(served.name)
+                return engine.models.get(self._engines_name(served, engine)) or served.context_length
+        return served.context_length
+
+    async def listed(self) -> list[Listed]:
+        """With no sources, those of the engine. None of them is loaded for this."""
+        if self.settings.sources:
+            return list(self.models.values())
+        return [Listed(*model) for model in (await self._engine()).models.items()]
 
     async def find(self, name: str | None) -> Served:
         """A lone model answers to any name, as in llama-server."""
         models = self.models
+        if name in models:
+            return models[name]
+        if not self.settings.sources:
+            return await self._adopt(name)
         if len(models) == 1:
             return next(iter(models.values()))
-        if name not in models:
-            raise BackendError(
-                404,
-                f"there is no model {name!r:.100}; there are: {', '.join(models)}",
-                "model",
-                "model_not_found",
-            )
-        return models[name]
+        raise _not_found(f"there is no model {name!r:.100}; there are: {', '.join(models)}")
+
+    async def _adopt(self, asked: str | None) -> Served:
+        """One of the engine's models, with the template that the engine shows."""
+        engine = await self._engine()
+        if (name := engine.find(asked, engine.only_model())) is None:
+            raise _not_found(f"there is no model {asked!r:.100}; there are: {', '.join(engine.models)}")
+        if name not in self.models:
+            backend = await engine.open(name)
+            try:
+                template = await backend.own_template(self._given_template)
+                self.models[name] = await asyncio.to_thread(Served, template, name, name)
+            except BackendError:
+                raise
+            except Error as error:
+                _log.error("%s cannot be served: %s", name, error)
+                advice = "name the model's source to chatplate serve, or give --template"
+                raise BackendError(502, f"the engine shows no usable template for {name}: {advice}") from None
+            self._backends[name] = backend
+        return self.models[name]
 
     def refresh(self) -> None:
         """Loads again whatever has changed. A broken edit leaves the last good one in use."""
@@ -135,8 +197,12 @@ class Catalogue:
             except Error as error:
                 _log.error("the last good template stays in use: %s", error)
             else:
-                self._by_source[source] = fresh
+                self._by_source[source], self._backends = fresh, {}
                 _log.info("reloaded %s", ", ".join(model.name for model in fresh))
+
+
+def _not_found(message: str) -> BackendError:
+    return BackendError(404, message, "model", "model_not_found")
 
 
 def _fallbacks(models: list[Served]) -> int:

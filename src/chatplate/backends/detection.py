@@ -1,0 +1,65 @@
+"""Which engine answers at an address, and which of its models is ours."""
+
+import re
+from typing import NamedTuple
+
+from chatplate.backends.base import Backend, Listing
+from chatplate.backends.connection import BackendError, Connection
+from chatplate.backends.llama import Llama
+from chatplate.backends.ollama import Ollama
+from chatplate.backends.vllm import Vllm
+from chatplate.loading import reading_of
+from chatplate.template import Template
+
+# In the order that they are tried: each has a route that those after it lack.
+_KINDS: dict[str, type[Backend]] = {"llama.cpp": Llama, "ollama": Ollama, "vllm": Vllm}
+
+
+class Engine(NamedTuple):
+    kind: type[Backend]
+    connection: Connection
+    models: Listing
+
+    def find(self, *names: str | None) -> str | None:
+        """The engine's name for the first of these that it holds, given as a name, a path or a Hub id."""
+        for name in filter(None, names):
+            if name in self.models:
+                return name
+            for key in (_without_suffix, _last_part):
+                # Not if both have an owner: a/Qwen3 is not b/Qwen3.
+                alike = [one for one in self.models if key(one) == key(name)]
+                alike = [one for one in alike if key is _without_suffix or not (_is_id(one) and _is_id(name))]
+                if len(alike) == 1:
+                    return alike[0]
+        return None
+
+    def only_model(self) -> str | None:
+        return next(iter(self.models)) if len(self.models) == 1 else None
+
+    async def open(self, model: str) -> Backend:
+        return await self.kind.open(self.connection, model)
+
+
+async def detect(connection: Connection, kind: str = "auto") -> Engine:
+    for client in _KINDS.values() if kind == "auto" else [_KINDS[kind]]:
+        if (models := await client.listing(connection)) is not None:
+            return Engine(client, connection, models)
+    raise BackendError(502, "what answers at the backend's address is not llama-server, Ollama or vLLM")
+
+
+def weights_name(template: Template) -> str | None:
+    """The file, folder or address of the model that a template was loaded with, if any."""
+    reading = reading_of(template)
+    return str(template.model.path or (reading and reading.model) or template.model.name) or None
+
+
+def _without_suffix(name: str) -> str:
+    return re.sub(r"(-00001-of-\d+)?\.gguf$|:latest$", "", name.rpartition("://")[2].lower())
+
+
+def _last_part(name: str) -> str:
+    return re.split(r"[/\\]", _without_suffix(name).rstrip("/"))[-1]
+
+
+def _is_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[^/]*/[^/]+(?<!\.gguf)", name.rpartition("://")[2]))
