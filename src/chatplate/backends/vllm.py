@@ -175,6 +175,7 @@ class Vllm(Backend):
             with self.connection.failing():
                 async with aclosing(self.connection.lines(self.path, asked)) as lines:
                     await anext(lines, None)
+            return _TOO_MANY  # this one cuts the limit down itself
         except BackendError as error:
             if stated := _STATED_LENGTH.search(str(error)):
                 return int(stated[1])
