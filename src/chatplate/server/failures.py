@@ -1,33 +1,42 @@
-"""Errors in OpenAI's shape."""
+"""What a client is told when its request fails. Each protocol gives it a shape."""
 
-from typing import Any
+import logging
+
+from aiohttp import web
 
 from chatplate.backends import BackendError
 from chatplate.errors import Error, MessageError, TemplateError
+
+_log = logging.getLogger("chatplate")
 
 
 class Failure(Exception):
     def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.message = message.encode(errors="replace").decode()
         self.param = param
         self.code = code
 
-    @classmethod
-    def of(cls, error: Error) -> "Failure":
-        """A template's name is a path on this machine, so clients get only the cause."""
-        if isinstance(error, BackendError):
-            return cls(error.status, str(error), error.param, error.code)
-        if isinstance(error, TemplateError):
-            return cls(400, f"the chat template refuses this request: {error.cause}", "messages")
-        index = error.index if isinstance(error, MessageError) else None
-        return cls(400, str(error), None if index is None else f"messages[{index}]")
 
-    def body(self) -> dict[str, Any]:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        message = str(self).encode(errors="replace").decode()
-        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
-
-
-def unsupported(field: str, reason: str) -> Failure:
-    return Failure(400, f"{field} cannot be honoured: {reason}", field, "unsupported_parameter")
+def failure_of(error: Exception) -> Failure:
+    match error:
+        case Failure():
+            return error
+        case BackendError():
+            return Failure(error.status, str(error), error.param, error.code)
+        case TemplateError():  # its name is a path on this machine, so clients get only the cause
+            return Failure(400, f"the chat template refuses this request: {error.cause}", "messages")
+        case MessageError():
+            place = None if error.index is None else f"messages[{error.index}]"
+            return Failure(400, str(error), error.field or place)
+        case Error():
+            return Failure(400, str(error))
+        case web.HTTPException():
+            return Failure(error.status, error.text or error.reason)
+        case RecursionError():
+            return Failure(400, "the body is nested too deeply")
+        case UnicodeEncodeError():
+            return Failure(400, "the prompt is not valid Unicode")
+    _log.error("a request failed", exc_info=error)
+    return Failure(500, "the server failed; its log says how")

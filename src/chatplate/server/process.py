@@ -1,5 +1,6 @@
 """Starts the engines and the workers, and ends them in order."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -46,6 +47,9 @@ def serve(settings: Settings, start_logging: Callable[[bool], None]) -> None:
 
 
 def _run(catalogue: Catalogue, settings: Settings, listener: socket.socket) -> None:
+    # While a thread renders, the event loop waits this long for the interpreter after each system call.
+    sys.setswitchinterval(0.001)
+    gc.freeze()  # full collections would walk every module and vocabulary, with all streams waiting
     loop = None
     if sys.platform != "win32":
         import uvloop

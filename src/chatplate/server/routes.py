@@ -3,33 +3,32 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from aiohttp import web
-from msgspec.json import encode
-from msgspec.structs import asdict
 
-from chatplate.backends import BackendError, Options, RawPrompt, generate
-from chatplate.conversation.decoders import decode_chat
+from chatplate.backends import Options, RawPrompt, count_tokens, generate
+from chatplate.conversation.decoders import decode
+from chatplate.conversation.decoders.fields import optional
 from chatplate.prompt import Prompt
-from chatplate.replies.deltas import deltas_of
 from chatplate.replies.events import Finish
-from chatplate.server.answers import ChatAnswer, TextAnswer, event
-from chatplate.server.failures import Failure
+from chatplate.server.failures import Failure, failure_of
 from chatplate.server.metrics import Metrics
-from chatplate.server.requests import ChatRequest, CompletionRequest, EditRequest, Kind, Request, decode
+from chatplate.server.protocols import Chat, Completions, Edits, Messages, Protocol, Responses
+from chatplate.server.protocols.base import Batch
 from chatplate.server.served import Catalogue, Served
-from chatplate.server.settings import Settings
 
 CHANGES_HEADER = "X-Chatplate-Changes"
-_OPTIONS = [name for name in Options.__slots__ if name not in ("stop", "logprobs", "extra")]
+HEALTH_PATHS = ("/health", "/v1/health")
 _BODY_SECONDS = 60
-_LARGE_BODY = 256 << 10
-_LONG_PAUSE = 0.01
+_LARGE_BODY = 32 << 10
+_LONG_RENDER = 0.005  # seconds
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache",
@@ -37,16 +36,45 @@ _STREAM_HEADERS = {
 }
 _log = logging.getLogger("chatplate")
 
+AnyPrompt = TypeVar("AnyPrompt", bound=Prompt | RawPrompt)
+
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(body=encode(data), status=status, headers=headers, content_type="application/json")
+    body = msgspec.json.encode(data)
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")
+
+
+def is_anthropic(http: web.Request) -> bool:
+    return http.path.startswith("/v1/messages") or "anthropic-version" in http.headers
 
 
 class Routes:
-    def __init__(self, catalogue: Catalogue, settings: Settings) -> None:
+    def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._settings = settings
+        self._slow_until: dict[str, float] = {}  # by model
         self.metrics = Metrics()
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/chat/completions", partial(self.answer, Chat)),
+            web.post("/v1/responses", partial(self.answer, Responses)),
+            web.post("/v1/responses/input_tokens", partial(self.count, Responses)),
+            web.post("/v1/messages", partial(self.answer, Messages)),
+            web.post("/v1/messages/count_tokens", partial(self.count, Messages)),
+            web.post("/v1/completions", partial(self.answer, Completions)),
+            web.post("/v1/edits", partial(self.answer, Edits)),
+            web.post("/v1/embeddings", self.embeddings),
+            web.post("/tokenize", self.tokenize),
+            web.post("/apply-template", self.apply_template),
+            web.get("/v1/models", self.models),
+            web.get("/v1/models/{name:.+}", self.model),
+            *(web.get(path, self.health) for path in HEALTH_PATHS),
+            web.get("/metrics", self.prometheus),
+            # llama-server also serves clients whose base URL lacks /v1.
+            web.post("/chat/completions", partial(self.answer, Chat)),
+            web.post("/responses", partial(self.answer, Responses)),
+            web.get("/models", self.models),
+        ]
 
     async def health(self, _: web.Request) -> web.Response:
         return json_response({"status": "ok"})
@@ -54,119 +82,124 @@ class Routes:
     async def prometheus(self, _: web.Request) -> web.Response:
         return web.Response(body=self.metrics.text(), headers={"Content-Type": "text/plain; version=0.0.4"})
 
-    async def models(self, _: web.Request) -> web.Response:
-        return json_response(
-            {"object": "list", "data": list(map(_described, await self._catalogue.listed()))}
-        )
+    async def models(self, http: web.Request) -> web.Response:
+        data = await asyncio.gather(*(self._described(http, one) for one in await self._catalogue.listed()))
+        return json_response({"object": "list", "data": data, "has_more": False})
 
     async def model(self, http: web.Request) -> web.Response:
-        return json_response(_described(await self._catalogue.find(http.match_info["name"])))
+        return json_response(await self._described(http, await self._catalogue.find(http.match_info["name"])))
+
+    async def _described(self, http: web.Request, served: Served) -> dict[str, Any]:
+        name, length = served.name, await self._catalogue.context_length(served)
+        if is_anthropic(http):
+            times = {"created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
+            return {"id": name, "type": "model", "display_name": name, **times, "max_input_tokens": length}
+        lengths = {"context_length": length, "max_model_len": length}  # OpenRouter's name, and vLLM's
+        return {"id": name, "object": "model", "created": 0, "owned_by": "chatplate", **lengths}
+
+    async def embeddings(self, http: web.Request) -> web.Response:
+        body, served = await self._read(http)
+        answer = await (await self._catalogue.backend(served)).embeddings(body)
+        return json_response(answer | {"model": served.name})
+
+    async def tokenize(self, http: web.Request) -> web.Response:
+        body, served = await self._read(http)
+        return json_response(await (await self._catalogue.backend(served)).tokenize(body))
 
     async def apply_template(self, http: web.Request) -> web.Response:
-        _, served, prompt = await self._prompt(http, ChatRequest, _chat_prompt)
-        return json_response({"prompt": prompt.text}, headers=self._reported(served, prompt))
+        body, served = await self._read(http)
+        prompt = await self._prompt(http, served, lambda served: served.template.prompt(decode(body)))
+        return json_response({"prompt": prompt.text}, headers=self._changes(served, prompt, []))
 
-    async def chat(self, http: web.Request) -> web.StreamResponse:
-        request, served, prompt = await self._prompt(http, ChatRequest, _chat_prompt)
-        request.max_tokens = request.max_completion_tokens or request.max_tokens
-        return await self._answer(http, request, served, prompt, ChatAnswer(served.name))
+    async def count(self, kind: type[Messages | Responses], http: web.Request) -> web.Response:
+        body, served = await self._read(http)
+        protocol = kind(body, served.name)
+        prompt = await self._prompt(http, served, protocol.prompt)
+        tokens = await count_tokens(await self._catalogue.backend(served), prompt)
+        answer = {"object": "response.input_tokens"} if kind is Responses else {}
+        headers = self._changes(served, prompt, protocol.changes)
+        return json_response({**answer, "input_tokens": tokens}, headers=headers)
 
-    async def completion(self, http: web.Request) -> web.StreamResponse:
-        def build(served: Served, request: CompletionRequest) -> RawPrompt:
-            text = request.prompt if isinstance(request.prompt, str) else request.prompt[0]
-            return replace(served.text_prompt("completion", text), schema=request.json_schema)
-
-        request, served, prompt = await self._prompt(http, CompletionRequest, build)
-        return await self._answer(http, request, served, prompt, TextAnswer(served.name, "text_completion"))
-
-    async def edit(self, http: web.Request) -> web.StreamResponse:
-        def build(served: Served, request: EditRequest) -> RawPrompt:
-            prompt = served.text_prompt("edit", request.input, request.instruction)
-            return replace(prompt, schema=request.json_schema)
-
-        request, served, prompt = await self._prompt(http, EditRequest, build)
-        return await self._answer(http, request, served, prompt, TextAnswer(served.name, "edit"))
-
-    async def _prompt(
-        self, http: web.Request, kind: type[Kind], build: Callable[[Served, Kind], Prompt | RawPrompt]
-    ) -> tuple[Kind, Served, Prompt | RawPrompt]:
-        body = await _body(http)
-        request = decode(body, kind)
-        served = await self._catalogue.find(request.model)
-        work = partial(_timed, build, served, request)
-        # A thread costs more than a usual render, so only those that could stall other streams get one.
-        prompt = await asyncio.to_thread(work) if served.is_slow or len(body) > _LARGE_BODY else work()
-        _log.debug("prompt for %s: %r", served.name, prompt.text)
-        return request, served, prompt
-
-    def _reported(self, served: Served, prompt: Prompt | RawPrompt) -> dict[str, str]:
-        rules = sorted({change.rule for change in prompt.changes})
-        for rule in rules:
-            self.metrics.changes.labels(served.name, rule).inc()
-        return {CHANGES_HEADER: ", ".join(rules)} if rules else {}
-
-    async def _answer(
-        self,
-        http: web.Request,
-        request: Request,
-        served: Served,
-        prompt: Prompt | RawPrompt,
-        answer: TextAnswer,
-    ) -> web.StreamResponse:
-        options = Options(stop=request.stops, **{name: getattr(request, name) for name in _OPTIONS})
-        async with aclosing(generate(await self._catalogue.backend(served), prompt, options)) as batches:
-            events: list[Any] = await anext(batches)
-            headers = self._reported(served, prompt)
-            if not request.stream:
+    async def answer(self, kind: type[Protocol], http: web.Request) -> web.StreamResponse:
+        body, served = await self._read(http)
+        protocol = kind(body, served.name)
+        options, choices = protocol.options(), protocol.choices()
+        prompt = await self._prompt(http, served, protocol.prompt)
+        async with aclosing(self._replies(served, prompt, options, choices)) as batches:
+            events = await anext(batches)  # until the engine has taken the request, a failure has a status
+            headers = self._changes(served, prompt, protocol.changes)
+            if not protocol.is_streamed:
                 async for batch in batches:
                     events += batch
-                whole = answer.whole(deltas_of(events[:-1]), self._counted(served, events[-1]))
-                return web.Response(body=whole, headers=headers, content_type="application/json")
+                return json_response(protocol.whole(events), headers=headers)
             response = web.StreamResponse(headers=_STREAM_HEADERS | headers)
             await response.prepare(http)
-            await response.write(answer.events(answer.first()))
+            await response.write(protocol.start() + protocol.feed(events))
             try:
-                while not (events and type(events[-1]) is Finish):
-                    await response.write(answer.events(deltas_of(events)))
-                    events = await anext(batches)
-                with_usage = bool(request.stream_options and request.stream_options.include_usage)
-                ending = answer.events(deltas_of(events[:-1]))
-                ending += answer.last_events(self._counted(served, events[-1]), with_usage)
-            except BackendError as error:
+                async for batch in batches:
+                    if written := protocol.feed(batch):
+                        await response.write(written)
+                ending = protocol.end()
+            except ConnectionError:
+                raise
+            except Exception as error:
                 self.metrics.stream_errors.inc()
-                ending = event(Failure.of(error).body())
+                ending = protocol.fail(failure_of(error))
             await response.write_eof(ending)
             return response
 
-    def _counted(self, served: Served, finish: Finish) -> Finish:
-        self.metrics.tokens.labels(served.name, "prompt").inc(finish.prompt_tokens)
-        self.metrics.tokens.labels(served.name, "completion").inc(finish.completion_tokens)
-        return finish
+    async def _replies(
+        self, served: Served, prompt: Prompt | RawPrompt, options: Options, choices: int
+    ) -> AsyncGenerator[Batch]:
+        """One after another, so that the engine's cache has the prompt for all but the first."""
+        backend = await self._catalogue.backend(served)
+        for choice in range(choices):
+            if choice and options.seed is not None and options.seed >= 0:
+                options = replace(options, seed=options.seed + 1)
+            async with aclosing(generate(backend, prompt, options)) as batches:
+                async for batch in batches:
+                    if batch and isinstance(finish := batch[-1], Finish):
+                        self.metrics.tokens.labels(served.name, "prompt").inc(finish.prompt_tokens)
+                        self.metrics.tokens.labels(served.name, "completion").inc(finish.completion_tokens)
+                    yield batch
 
+    async def _read(self, http: web.Request) -> tuple[dict[str, Any], Served]:
+        if (http.content_length or 0) > http.client_max_size:
+            raise Failure(413, f"the body is larger than the limit of {http.client_max_size:,} bytes")
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                body = msgspec.json.decode((await http.read()).removeprefix(BOM_UTF8))
+        except TimeoutError:
+            raise Failure(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Failure(400, f"the body is not valid JSON: {error}") from None
+        if not isinstance(body, dict):
+            raise Failure(400, "the body must be a JSON object")
+        return body, await self._catalogue.find(optional(body, "model", str))
 
-def _chat_prompt(served: Served, request: ChatRequest) -> Prompt:
-    return served.prompt(replace(decode_chat(asdict(request)), response_schema=request.json_schema))
+    async def _prompt(self, http: web.Request, served: Served, build: Callable[[Served], AnyPrompt]) -> AnyPrompt:
+        """A thread costs more than a usual render, so only one that could hold up other streams gets it."""
 
+        def timed() -> AnyPrompt:
+            start = time.thread_time()
+            try:
+                return build(served)
+            finally:
+                # Some templates are slow on small bodies too. They get 1% of the event loop's time at most.
+                if (spent := time.thread_time() - start) > _LONG_RENDER:
+                    self._slow_until[served.name] = time.monotonic() + 100 * spent
 
-async def _body(http: web.Request) -> bytes:
-    if (http.content_length or 0) > http.client_max_size:
-        raise Failure(413, f"the body is larger than the limit of {http.client_max_size:,} bytes")
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            return await http.read()
-    except TimeoutError:
-        raise Failure(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
+        if len(await http.read()) > _LARGE_BODY:
+            prompt = await asyncio.to_thread(build, served)
+        elif self._slow_until.get(served.name, 0) > time.monotonic():
+            prompt = await asyncio.to_thread(timed)
+        else:
+            prompt = timed()
+        _log.debug("prompt for %s: %r", served.name, prompt.text)
+        return prompt
 
-
-def _timed(
-    build: Callable[[Served, Kind], Prompt | RawPrompt], served: Served, request: Kind
-) -> Prompt | RawPrompt:
-    start = time.perf_counter()
-    try:
-        return build(served, request)
-    finally:
-        served.is_slow = time.perf_counter() - start > _LONG_PAUSE
-
-
-def _described(served: Served) -> dict[str, Any]:
-    return {"id": served.name, "object": "model", "created": 0, "owned_by": "chatplate"}
+    def _changes(self, served: Served, prompt: Prompt | RawPrompt, more: list[str]) -> dict[str, str]:
+        rules = sorted({*more, *(change.rule for change in prompt.changes)})
+        for rule in rules:
+            self.metrics.changes.labels(served.name, rule).inc()
+        return {CHANGES_HEADER: ", ".join(rules)} if rules else {}

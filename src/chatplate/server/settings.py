@@ -18,6 +18,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
     api_key: str | None = field(default=None, repr=False)
+    cors_origins: tuple[str, ...] = ()
     workers: int = 1
     max_body: int = 16 << 20
     timeout: float = 300.0
