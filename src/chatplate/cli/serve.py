@@ -1,5 +1,6 @@
 """`chatplate serve`."""
 
+import re
 from typing import Any
 
 import click
@@ -29,6 +30,13 @@ class _Command(click.Command):
         return rest
 
 
+def _origin(given: str) -> str:
+    """As a browser writes it in the Origin header."""
+    if not re.fullmatch(r"[a-z][a-z\d+.-]*://[^\s/?#@*]+", origin := given.lower().removesuffix("/")):
+        raise click.BadParameter(f"{given!r} is not one origin, such as https://chat.example.com")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
+
+
 @click.command("serve", cls=_Command, epilog=_EXAMPLES, context_settings={"show_default": True})
 @click.argument("sources", metavar="[MODEL]...", nargs=-1)
 @click.option("--backend", metavar="URL", help="A running engine. Without it, llama-server is started.")
@@ -44,6 +52,14 @@ class _Command(click.Command):
 @click.option("--port", type=click.IntRange(0, 65535), default=Settings.port)
 @click.option("--api-key", envvar="CHATPLATE_API_KEY", show_envvar=True, help="Clients must send this key.")
 @click.option("--no-api-key", is_flag=True, help="Serve other machines without a key.")
+@click.option(
+    "--cors-origin",
+    "cors_origins",
+    metavar="ORIGIN",
+    multiple=True,
+    callback=lambda _context, _option, given: tuple(map(_origin, given)),
+    help="Let the web app at this origin in. Repeatable.",
+)
 @click.option("--workers", type=click.IntRange(1), default=Settings.workers, help="Processes.")
 @click.option(
     "--max-body", type=click.IntRange(1), default=Settings.max_body, help="The largest request, in bytes."
