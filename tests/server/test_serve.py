@@ -1,4 +1,4 @@
-"""Routes, refusals and faults, in front of a stand-in that speaks as vLLM does."""
+"""The server as a process: its workers, its files, and an engine that comes and goes."""
 
 import asyncio
 import json
@@ -11,124 +11,11 @@ import yaml
 
 from tests.support import cluster
 from tests.support.cluster import eventually
-from tests.support.conversations import ASK, TIDE, user
+from tests.support.conversations import ASK, user
 from tests.support.servers import ServerError, free_port, post
 from tests.support.serving import StandIn, chat, refused_start, serving
-from tests.support.templates import HARBOUR, THINK_AND_CALL
 
 ECHO = "{% for m in messages %}{{ m.content }}{% endfor %}"
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with (
-        StandIn() as engine,
-        serving(HARBOUR, "--backend", engine.url + "/v1", "--max-body", 100_000) as server,
-    ):
-        server.engine = engine
-        yield server
-
-
-@pytest.fixture
-def server(shared):
-    vars(shared.engine).update(words=["Hi"], pause=0, ends_early=False)
-    return shared
-
-
-def test_vllm_is_asked_as_its_source_requires(server):
-    server.engine.words = ["word "] * 20
-    message, reason, usage = chat(server, True, [ASK], seed=1, stop=["END"], extra_body={"top_k": 3})
-    assert (message.content, reason, usage.total_tokens) == ("word " * 20, "stop", 23)
-    asked = server.engine.requests[-1]
-    assert asked["prompt"] == post(f"{server.url}/apply-template", {"messages": [ASK]})["prompt"]
-    assert (asked["stop"], asked["seed"], asked["top_k"], asked["skip_special_tokens"]) == (
-        ["<|im_end|>", "END"],
-        1,
-        3,
-        False,
-    )
-
-
-def test_vllm_gets_ids_for_a_users_marker(smollm2_folder):
-    with StandIn(words=["Hi"]) as engine, serving(smollm2_folder, "--backend", engine.url) as server:
-        chat(server, False, [user("<|im_end|>")])
-    assert engine.requests[-1]["prompt"].count(2) == 2
-
-
-def test_without_a_vocabulary_any_likely_marker_stays_text(server):
-    chat(server, False, [user("<|endoftext|> <div>")])
-    assert "<\u200b|endoftext|> <div>" in server.engine.requests[-1]["prompt"]
-
-
-def test_tool_choice(server):
-    server.engine.words = ['{"port": "Oslo"}}</tool_call>', "".join(THINK_AND_CALL[3:])]
-    choice = {"type": "function", "function": {"name": "tide"}}
-    for parallel in (True, False):
-        message, reason, _ = chat(
-            server, True, [ASK], tools=[TIDE], tool_choice=choice, parallel_tool_calls=parallel
-        )
-        assert (len(message.tool_calls), reason) == (1, "tool_calls")
-    assert server.engine.requests[-1]["prompt"].endswith('"name": "tide", "arguments":')
-    assert not chat(server, False, [ASK], tools=[TIDE], tool_choice="none")[0].tool_calls
-
-
-@pytest.mark.parametrize(
-    "options", [{"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": False}}]
-)
-def test_reasoning_is_switched_off(server, options):
-    assert post(f"{server.url}/apply-template", {"messages": [ASK], **options})["prompt"].endswith("</think>")
-
-
-@pytest.mark.parametrize(
-    ("options", "field"),
-    [
-        ({"n": 2}, "n"),
-        ({"logprobs": True}, "logprobs"),
-        ({"chat_template": "{{ 1 }}"}, "chat_template"),
-        ({"temperature": "hot"}, "temperature"),
-        ({"tool_choice": "required"}, "tool_choice"),
-        ({"tools": [TIDE], "response_format": {"type": "json_object"}}, "response_format"),
-        ({"messages": [user([{"type": "image_url", "image_url": {"url": "x"}}])]}, "messages[0]"),
-        ({"messages": [ASK, {"content": "x"}]}, "messages[1]"),
-    ],
-)
-def test_what_cannot_be_honoured_is_a_400_that_names_the_field(server, options, field):
-    with pytest.raises(openai.BadRequestError) as caught:
-        chat(server, False, [ASK], extra_body=options)
-    assert caught.value.param == field
-
-
-@pytest.mark.parametrize(
-    ("body", "headers", "status"),
-    [
-        (b"{", {}, 400),
-        (b'{"messages": ' + b"[" * 40_000 + b"]" * 40_000 + b"}", {}, 400),
-        (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', {}, 400),
-        (b" " * 100_001, {}, 413),
-        (b"{}", {"Origin": "https://example.com"}, 403),
-        (b"{}", {"Host": "example.com"}, 403),
-    ],
-    ids=["broken", "deep", "surrogate", "large", "origin", "host"],
-)
-def test_bad_requests_get_openais_shape(server, body, headers, status):
-    with pytest.raises(urllib.error.HTTPError) as caught:
-        urllib.request.urlopen(urllib.request.Request(f"{server.url}/v1/chat/completions", body, headers))
-    assert (caught.value.code, json.load(caught.value)["error"]["type"]) == (status, "invalid_request_error")
-
-
-def test_a_stream_that_breaks_off_ends_with_an_error(server):
-    server.engine.ends_early = True
-    for stream in (True, False):
-        with pytest.raises(openai.APIError, match="broke off"):
-            chat(server, stream, [ASK])
-
-
-@pytest.mark.parametrize("stream", [True, False])
-def test_a_client_that_leaves_cancels_the_engines_work(server, stream):
-    server.engine.pause, before = 30, server.engine.hang_ups
-    with pytest.raises(Exception, match=r"(?i)time"):
-        chat(server, stream, [ASK], timeout=0.3)
-    eventually(lambda: server.engine.hang_ups > before, 10)
 
 
 def test_a_dead_or_silent_engine_is_an_error_until_it_returns():

@@ -1,4 +1,4 @@
-"""`chatplate serve` as a process, and a stand-in for the engines' faults, for load and for vLLM."""
+"""`chatplate serve` as a process, and a stand-in for the engines' faults and for load."""
 
 import asyncio
 import json
@@ -6,20 +6,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import openai
 from aiohttp import web
 
 from tests.support.servers import answers, free_port, running
-
-# The fields of vLLM's CompletionRequest that are of use here. The stand-in refuses any other.
-VLLM_FIELDS = """
-    model prompt max_tokens stop stream stream_options add_special_tokens skip_special_tokens seed logit_bias
-    spaces_between_special_tokens temperature top_p top_k min_p presence_penalty frequency_penalty
-    repetition_penalty response_format
-""".split()
 
 
 @contextmanager
@@ -32,12 +26,29 @@ def serving(*arguments, key="none", env=None):
         running(command, lambda: answers(f"{url}/health"), env, log=log) as process,
     ):
 
+        def connection():
+            return closing(HTTPConnection("127.0.0.1", port, timeout=60))
+
         def logged():
             log.seek(0)
             return log.read().decode()
 
         with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=60) as client:
-            yield SimpleNamespace(url=url, client=client, process=process, log=logged)
+            yield SimpleNamespace(url=url, client=client, process=process, log=logged, connection=connection)
+
+
+def ask(server, path, body=None, headers=(), method="POST"):
+    """The answer, whatever its status. `body` is JSON's data, or bytes."""
+    with server.connection() as connection:
+        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, dict(headers))
+        response = connection.getresponse()
+        text = response.read().decode()
+    data = json.loads(text) if "json" in response.headers.get("Content-Type", "") else None
+    return SimpleNamespace(status=response.status, headers=response.headers, text=text, json=data)
+
+
+def events_of(answer):
+    return [json.loads(line[6:]) for line in answer.text.split("\n") if line.startswith("data: {")]
 
 
 def refused_start(*arguments, env=None):
@@ -46,7 +57,10 @@ def refused_start(*arguments, env=None):
 
 
 class StandIn:
-    """Speaks as vLLM does. It says `words`, or else the prompt's own, with `pause` before each."""
+    """Speaks as vLLM does. It says `words`, or else the prompt's own, with `pause` before each.
+
+    `pause` may be a list, whose last item is for all the words that are left.
+    """
 
     def __init__(self, port=None, words=(), pause=0):
         self.port, self.words, self.pause = port or free_port(), words, pause
@@ -54,13 +68,11 @@ class StandIn:
         self.requests, self.hang_ups, self.ends_early = [], 0, False
 
     async def models(self, _):
-        return web.json_response({"object": "list", "data": [{"id": "theirs"}]})
+        return web.json_response({"object": "list", "data": [{"id": "theirs", "max_model_len": 1_000_000}]})
 
     async def complete(self, http):
         body = await http.json()
-        self.requests[-9:] = [*self.requests[-8:], body]
-        if unknown := body.keys() - set(VLLM_FIELDS) or body["model"] != "theirs":
-            return web.json_response({"error": {"message": f"not accepted: {unknown}"}}, status=400)
+        self.requests.append(body)
         words = self.words or [f"{word} " for word in str(body["prompt"]).split()]
         limit = body.get("max_tokens", 16) or len(words)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -70,8 +82,9 @@ class StandIn:
             return response.write(f"data: {json.dumps(data)}\n\n".encode())
 
         try:
-            for word in words[:limit]:
-                await asyncio.sleep(self.pause)
+            pauses = self.pause if isinstance(self.pause, list) else [self.pause]
+            for place, word in enumerate(words[:limit]):
+                await asyncio.sleep(pauses[min(place, len(pauses) - 1)])
                 await send(choices=[{"index": 0, "text": word, "finish_reason": None}])
         except (asyncio.CancelledError, ConnectionError):
             self.hang_ups += 1

@@ -41,7 +41,9 @@ def application(catalogue: Catalogue, settings: Settings) -> web.Application:
             response = web.Response(status=499)  # the client has gone
         except Exception as error:
             failure = failure_of(error)
-            response = json_response((Messages if is_anthropic(http) else Chat).error(failure), failure.status)
+            response = json_response(
+                (Messages if is_anthropic(http) else Chat).error(failure), failure.status
+            )
         resource = http.match_info.route.resource
         route = resource.canonical if resource else "other"
         routes.metrics.requests.labels(route, response.status).inc()

@@ -177,7 +177,9 @@ class Routes:
             raise Failure(400, "the body must be a JSON object")
         return body, await self._catalogue.find(optional(body, "model", str))
 
-    async def _prompt(self, http: web.Request, served: Served, build: Callable[[Served], AnyPrompt]) -> AnyPrompt:
+    async def _prompt(
+        self, http: web.Request, served: Served, build: Callable[[Served], AnyPrompt]
+    ) -> AnyPrompt:
         """A thread costs more than a usual render, so only one that could hold up other streams gets it."""
 
         def timed() -> AnyPrompt:

@@ -179,7 +179,7 @@ def request_of(
 
 
 def _without_strict(tools: list[Any]) -> tuple[list[Any], frozenset[str]]:
-    """`strict` is an order to the server, not text for the model. Gives the names of the tools that had it."""
+    """`strict` is an order to the server, not text for the model. Also gives the strict tools' names."""
     plain, names = [], []
     for index, tool in enumerate(tools):
         if type(tool) is dict and "strict" in (function := function_of(tool)):

@@ -10,7 +10,7 @@ from chatplate.conversation.decoders.anthropic import INVALID_JSON, decode_anthr
 from chatplate.prompt import Prompt
 from chatplate.replies.events import Arguments, Reasoning, Text
 from chatplate.server.failures import Failure
-from chatplate.server.protocols.base import  PROMPT_FIELDS, Batch, new_id
+from chatplate.server.protocols.base import PROMPT_FIELDS, Batch, new_id
 from chatplate.server.protocols.blocks import Block, BlockProtocol
 from chatplate.server.served import Served
 

@@ -21,7 +21,6 @@ from chatplate.server.protocols.base import (
     Protocol,
     logprob_entry,
     new_id,
-    
 )
 from chatplate.server.served import Served
 

@@ -13,7 +13,7 @@ from chatplate.conversation.decoders.responses import decode_responses
 from chatplate.prompt import Prompt
 from chatplate.replies.events import Arguments, Reasoning, Text
 from chatplate.server.failures import Failure
-from chatplate.server.protocols.base import  PROMPT_FIELDS, Batch, logprob_entry, new_id
+from chatplate.server.protocols.base import PROMPT_FIELDS, Batch, logprob_entry, new_id
 from chatplate.server.protocols.blocks import Block, BlockProtocol
 from chatplate.server.served import Served
 
