@@ -152,6 +152,8 @@ def request_of(
         tool_choice = tool_choice._replace(strict=strict) if strict else tool_choice
     variables = optional(body, "chat_template_kwargs", dict)
     thinking = _thinking(body) if "thinking" in body else None
+    if thinking is False and effort is None:  # as OpenAI's protocols say it
+        thinking, effort = None, "none"
     if variables and "enable_thinking" in variables:
         given = optional(variables, "enable_thinking", bool, int, at="chat_template_kwargs")
         thinking = thinking if given is None else bool(given)
