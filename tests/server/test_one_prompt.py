@@ -14,7 +14,8 @@ from tests.support.serving import StandIn, ask, serving
 from tests.support.templates import HARBOUR
 
 HI = user("Hi")
-START = "<|im_start|>system\nYou keep a harbour.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+START = "<|im_start|>system\nYou keep a harbour.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
+START += "<|im_start|>assistant\n"
 WITH_TOOLS = START.replace("harbour.", f"harbour.\nTools:\n{json.dumps(TIDE, ensure_ascii=False)}")
 STRICT = {"type": "function", "function": {**TIDE["function"], "strict": True}}
 LOOP = [
@@ -61,7 +62,7 @@ def test_one_body_gives_one_prompt_everywhere(server, route, case):
     previewed = Session(template).preview(HARBOUR, json.dumps(body))
     prompts = {
         "library": template.render(body),
-        "render": CliRunner().invoke(main, ["render", HARBOUR, "--input", "-"], json.dumps(body)).output,
+        "render": CliRunner().invoke(main, ["render", HARBOUR, "--input", "-"], json.dumps(body)).stdout,
         "playground": "".join(segment.text for segment in previewed.get("segments", ())),
         "apply-template": ask(server, "/apply-template", body).json["prompt"],
         "engine": server.engine.requests[-1]["prompt"],

@@ -36,9 +36,8 @@ def serve(settings: Settings, start_logging: Callable[[bool], None]) -> None:
         if settings.backend is None:
             settings = stack.enter_context(own_engines(catalogue))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        _log.info(
-            "serving %s at http://%s:%d/v1", ", ".join(catalogue.models), host, listener.getsockname()[1]
-        )
+        names = ", ".join(catalogue.models) or "the engine's models"
+        _log.info("serving %s at http://%s:%d/v1", names, host, listener.getsockname()[1])
         if settings.workers == 1:
             _run(catalogue, settings, listener)
         else:

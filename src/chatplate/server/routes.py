@@ -6,7 +6,6 @@ import time
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,7 +21,7 @@ from chatplate.server.failures import Failure, failure_of
 from chatplate.server.metrics import Metrics
 from chatplate.server.protocols import Chat, Completions, Edits, Messages, Protocol, Responses
 from chatplate.server.protocols.base import Batch
-from chatplate.server.served import Catalogue, Served
+from chatplate.server.served import Catalogue, Listed, Served
 
 CHANGES_HEADER = "X-Chatplate-Changes"
 HEALTH_PATHS = ("/health", "/v1/health")
@@ -89,7 +88,7 @@ class Routes:
     async def model(self, http: web.Request) -> web.Response:
         return json_response(await self._described(http, await self._catalogue.find(http.match_info["name"])))
 
-    async def _described(self, http: web.Request, served: Served) -> dict[str, Any]:
+    async def _described(self, http: web.Request, served: Listed) -> dict[str, Any]:
         name, length = served.name, await self._catalogue.context_length(served)
         if is_anthropic(http):
             times = {"created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"}
@@ -108,7 +107,7 @@ class Routes:
 
     async def apply_template(self, http: web.Request) -> web.Response:
         body, served = await self._read(http)
-        prompt = await self._prompt(http, served, lambda served: served.template.prompt(decode(body)))
+        prompt = await self._prompt(http, served, lambda served: served.prompt(decode(body)))
         return json_response({"prompt": prompt.text}, headers=self._changes(served, prompt, []))
 
     async def count(self, kind: type[Messages | Responses], http: web.Request) -> web.Response:
@@ -155,7 +154,7 @@ class Routes:
         backend = await self._catalogue.backend(served)
         for choice in range(choices):
             if choice and options.seed is not None and options.seed >= 0:
-                options = replace(options, seed=options.seed + 1)
+                options = msgspec.structs.replace(options, seed=options.seed + 1)
             async with aclosing(generate(backend, prompt, options)) as batches:
                 async for batch in batches:
                     if batch and isinstance(finish := batch[-1], Finish):
