@@ -77,7 +77,7 @@ def conversation_of(
         raise MessageError("add_generation_prompt starts a new turn, so it excludes continue_final_message")
     return Conversation(
         turns,
-        None if tools is None else _plain_objects([_tool(tool) for tool in listed(tools, "tools")], "tools"),
+        None if tools is None else _plain_tools(tools),
         None if documents is None else _plain_objects(documents, "documents"),
         None if variables is None else _plain_variables(variables),
         bool(add_generation_prompt),
@@ -112,6 +112,11 @@ def with_reasoning(message: Message, reasoning: str) -> Message:
     """Under every name that the message has for it, and those that transformers adds."""
     keys = [key for key in REASONING_KEYS if key != "reasoning" or key in message]
     return {**message, **dict.fromkeys(keys, reasoning)}
+
+
+def _plain_tools(given: Any) -> list[dict[str, Any]]:
+    tools = given if type(given) is list else listed(given, "tools")
+    return _plain_objects([tool if type(tool) is dict else _tool(tool) for tool in tools], "tools")
 
 
 def _tool(given: Any) -> Any:

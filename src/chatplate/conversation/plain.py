@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping
+from gc import get_referents
 from typing import Any
 
 from chatplate.errors import MessageError
 
 MAX_DEPTH = 128
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_JSON = _SCALARS | {dict, list}
+_WIDEST = 1_000_000  # a list that holds itself twice doubles at each level
 
 
 def plain(value: Any) -> Any:
@@ -18,22 +21,19 @@ def plain(value: Any) -> Any:
     return _convert(value, MAX_DEPTH)
 
 
-def is_plain(container: Any, room: int = MAX_DEPTH) -> bool:
-    """Whether a dict or a list holds nothing but JSON's types."""
-    if type(container) is dict:
-        for key in container:
-            if type(key) is not str:
-                return False
-        container = container.values()
-    for item in container:
-        if type(item) is not str:
-            kind = type(item)
-            if kind is dict or kind is list:
-                if not (room and is_plain(item, room - 1)):
-                    return False
-            elif kind not in _SCALARS:
-                return False
-    return True
+def is_plain(container: Any) -> bool:
+    """Whether a dict or a list holds nothing but JSON's types.
+
+    The collector lists a whole level's items at the speed of C, with a dict's keys unless all are strings.
+    """
+    level = get_referents(container)
+    for _ in range(MAX_DEPTH):
+        if _SCALARS.issuperset(kinds := set(map(type, level))):
+            return True
+        if not kinds <= _JSON or len(level) > _WIDEST:
+            break
+        level = get_referents(*level)
+    return False
 
 
 def _convert(value: Any, room: int) -> Any:

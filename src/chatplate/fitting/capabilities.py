@@ -35,9 +35,10 @@ def reshape(chat: Conversation, wanted: Callable[[Rule], bool]) -> tuple[Convers
 class Capabilities:
     """For chats with tools, or for those without: many templates take other branches then."""
 
-    def __init__(self, checker: Checker, with_tools: bool = False) -> None:
+    def __init__(self, checker: Checker, without_tools: "Capabilities | None" = None) -> None:
         self._checker = checker
-        self._with_tools = with_tools
+        self._without_tools = without_tools
+        self._with_tools = without_tools is not None
         self._known: dict[Probe, Capability] = {}
 
     def of(self, probe: Probe) -> Capability:
@@ -55,8 +56,11 @@ class Capabilities:
         return self.fix(name) == ()
 
     def needs(self, rule: Rule) -> bool:
-        probe = _PROBE_OF.get(rule)
-        return rule in USUAL or (probe is not None and rule in (self.of(probe).fix or ()))
+        if (probe := _PROBE_OF.get(rule)) is None or rule in USUAL:
+            return rule in USUAL
+        fix = self.of(probe).fix
+        # A probe that only loses its tools still shows, without them, what its messages need.
+        return self._without_tools.needs(rule) if fix is None and self._without_tools else rule in (fix or ())
 
     def unfitted(self, probe: Probe) -> Outcome:
         """What becomes of the probe on an engine that does no fitting."""

@@ -21,6 +21,11 @@ class Delimiters:
         return _arguments(self._tree, _SPLITS)
 
     @cached_property
+    def prefixes(self) -> tuple[str, ...]:
+        """What it tests a text's start for. Qwen3.5 takes a user's `<tool_response>` for a result."""
+        return _arguments(self._tree, frozenset({"startswith"}))
+
+    @cached_property
     def flags(self) -> tuple[str, ...]:
         """What it replaces on purpose. SmolLM3: `system.replace('/no_think', '')`."""
         return _arguments(self._tree, frozenset({"replace"}))

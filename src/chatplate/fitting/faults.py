@@ -68,7 +68,7 @@ class Checker:
         return Outcome(prompt, next(self._faults(chat, prompt), None))
 
     def _faults(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
-        yield from self.unlisted(chat, prompt)
+        yield from filter(None, [unlisted(chat, prompt)[0]])
         yield from self._dropped(chat, prompt)
         yield from _misprints(chat.messages, prompt)
         yield from self._dropped_from_copy(chat)
@@ -83,18 +83,6 @@ class Checker:
             return self.renderer.render(chat)
         except Error:
             return None
-
-    def unlisted(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
-        """Tools are known by their names, and documents by their bodies: a title is optional."""
-        start = 0
-        for number, tool in enumerate(chat.tools or ()):
-            name = str(function_of(tool).get("name") or tool.get("type", ""))
-            if (start := prompt.find(name, start) + 1) == 0 and not is_written(name, prompt):
-                yield Fault("dropped", None, f"tools[{number}]")
-        for number, document in enumerate(chat.documents or ()):
-            texts = [value for value in document.values() if type(value) is str]
-            if not is_written(str(document.get("text") or max(texts, key=len, default="")), prompt):
-                yield Fault("dropped", None, f"documents[{number}]")
 
     def closes_the_turn(self, chat: Conversation, prompt: str) -> bool:
         """Whether a prompt that asks for the reply to a result ends as a finished answer does."""
@@ -214,6 +202,23 @@ class _SentinelCopy:
             return text
         self.places[number := 1000 + len(self.places)] = index, place
         return text + sentinel(number)
+
+
+def unlisted(chat: Conversation, prompt: str) -> tuple[Fault | None, int]:
+    """The first tool or document that the prompt lacks, and where the last tool is.
+
+    Tools are known by their names, and documents by their bodies: a title is optional.
+    """
+    start = 0
+    for number, tool in enumerate(chat.tools or ()):
+        name = str(function_of(tool).get("name") or tool.get("type", ""))
+        if (start := prompt.find(name, start) + 1) == 0 and not is_written(name, prompt):
+            return Fault("dropped", None, f"tools[{number}]"), 0
+    for number, document in enumerate(chat.documents or ()):
+        texts = [value for value in document.values() if type(value) is str]
+        if not is_written(str(document.get("text") or max(texts, key=len, default="")), prompt):
+            return Fault("dropped", None, f"documents[{number}]"), 0
+    return None, start
 
 
 def checked_messages(chat: Conversation) -> list[Message]:

@@ -12,10 +12,10 @@ from chatplate.errors import Error, LimitError, MessageError
 from chatplate.fitting import shapes
 from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Fitted, origins
-from chatplate.fitting.faults import Checker, checked_messages
+from chatplate.fitting.faults import Checker, checked_messages, unlisted
 from chatplate.fitting.locating import all_in_order
 from chatplate.fitting.probes import PROBES
-from chatplate.fitting.rules import Steps, apply, in_order
+from chatplate.fitting.rules import PLAIN_SCHEMAS, SCHEMA_NOTES, Steps, apply, in_order
 from chatplate.fitting.schemas import Schemas
 from chatplate.fitting.search import Search
 from chatplate.renderer import Renderer
@@ -32,7 +32,7 @@ class Fitter:
         self.renderer = renderer
         self.checker = Checker(renderer)
         self.shapes = Capabilities(self.checker)
-        self.shapes_with_tools = Capabilities(self.checker, with_tools=True)
+        self.shapes_with_tools = Capabilities(self.checker, self.shapes)
         self._schemas = Schemas(self.checker, self.shapes_with_tools)
         self.plan = lru_cache(maxsize=256)(self._plan)
 
@@ -64,17 +64,25 @@ class Fitter:
             found |= shapes.TOOLS if given.tools else 0
             found |= shapes.IRREGULAR if [] in (given.tools, given.documents) else 0
         if found & shapes.TOOL_USE and (steps := emulation()):
-            return self._emulated(given, steps)
-        plan = self.plan(found)
-        fitted = None
-        if plan.is_sure and (plan.likely == plan.steps or self.checker.check(apply(plan.steps, given)).fault):
-            fitted = self._quickly(given, plan.likely)
-        if fitted is None:
-            capabilities = self.shapes_with_tools if given.tools else self.shapes
-            fitted = Search(self.checker, capabilities, given, plan.steps, plan.likely).run()
+            return self._after(steps, given)
+        plan, fitted = self.plan(found), None
+        try:
+            if plan.is_sure and (
+                plan.likely is plan.steps or self.checker.check(apply(plan.steps, given)).fault
+            ):
+                fitted = self._quickly(given, plan.likely)
+            if fitted is None:
+                capabilities = self.shapes_with_tools if given.tools else self.shapes
+                fitted = Search(self.checker, capabilities, given, plan.steps, plan.likely).run()
+        except LimitError:
+            # No search goes on past a limit. But Hermes recurses without end on a schema that has no type.
+            for rule in (PLAIN_SCHEMAS, SCHEMA_NOTES):
+                if rule.edit(given) != given:
+                    return self._after((rule,), given)
+            raise
         return self._schemas.complete(fitted) if given.tools else fitted
 
-    def _emulated(self, given: Conversation, steps: Steps) -> Fitted:
+    def _after(self, steps: Steps, given: Conversation) -> Fitted:
         try:
             return self.fit(apply(steps, given)).since(given, steps)
         except MessageError as error:
@@ -90,7 +98,7 @@ class Fitter:
         likely = in_order([*steps, *(rule for capability in known.values() for rule in capability.steps)])
         is_covered = not found & shapes.IRREGULAR and all(one.fix is not None for one in known.values())
         # Of several likely changes, some may not be needed, and a search finds the fewest.
-        return Plan(steps, likely, is_covered and len(likely) <= len(steps) + 1)
+        return Plan(steps, steps if likely == steps else likely, is_covered and len(likely) <= len(steps) + 1)
 
     def _quickly(self, given: Conversation, steps: Steps) -> Fitted | None:
         chat, checker = apply(steps, given) if steps else given, self.checker
@@ -100,10 +108,10 @@ class Fitter:
             raise
         except Error:
             return None
-        if not all_in_order(checked_messages(chat), prompt, checker.delimiters):
+        fault, after_tools = unlisted(chat, prompt) if chat.tools or chat.documents else (None, 0)
+        messages = checked_messages(chat)
+        if fault or not all_in_order(messages, prompt, checker.delimiters, after_tools):
             return None
-        if (chat.tools or chat.documents) and any(checker.unlisted(chat, prompt)):
-            return None
-        if chat.messages[-1]["role"] == "tool" and checker.closes_the_turn(chat, prompt):
+        if messages and messages[-1]["role"] == "tool" and checker.closes_the_turn(chat, prompt):
             return None
         return Fitted(prompt, chat, given, steps, checker.delimiters)

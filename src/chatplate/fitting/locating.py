@@ -1,6 +1,7 @@
 """Finds a conversation's texts and values in its prompt, however the template has spelled them."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,25 +15,33 @@ MISSING = -1
 # A text is sought this near first, and then ever further, so a long chat costs no more for each message.
 _NEAR = 2000
 _HEAD = 24  # finding a text's head and comparing the rest is quicker than finding all of it
+_NUMBER = re.compile(r"-?[\d.]+(?:e[+-]\d+)?")
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
-def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters) -> bool:
+def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters, after_tools: int = 0) -> bool:
     """Whether each message is in the prompt, after the one before it."""
-    find, is_at, end = prompt.find, prompt.startswith, 0
+    is_at, end, skips = prompt.startswith, 0, [after_tools]
     if messages and messages[0]["role"] == "system":
         # It may be anywhere: Mistral writes it into the last user turn.
-        text = messages[0].get("content")
-        if not (type(text) is str and is_at(text, find(text[:_HEAD]))) and MISSING in ends(
-            messages[0], prompt, 0, delimiters
-        ):
+        found = ends(messages[0], prompt, 0, delimiters)
+        if MISSING in found:
             return False
-        messages = messages[1:]
+        messages, skips = messages[1:], found + skips
+    # Turns alternate, so the template's text before a message is most often as long as two messages ago.
+    gap = next_gap = 0
     for message in messages:
         if "tool_calls" not in message and type(text := message.get("content")) is str:
-            start = find(text[:_HEAD], end, end + _NEAR)
+            gap, next_gap = next_gap, gap
+            if is_at(text, end + gap):
+                end += gap + len(text)
+                continue
+            start = prompt.find(text[:_HEAD], end, end + _NEAR)
+            for skip in skips if start < 0 else ():
+                if skip > end and (start := prompt.find(text[:_HEAD], skip, skip + 4 * _NEAR)) >= 0:
+                    break
             if start >= 0 and is_at(text, start):
-                end = start + len(text)
+                gap, end = start - end, start + len(text)
                 continue
         found = ends(message, prompt, end, delimiters)
         if MISSING in found:
@@ -52,16 +61,20 @@ def ends(
         if content:
             found.append(_text_end(content, message["role"], prompt, start, delimiters, anywhere))
     elif has_parts(message):
-        texts = [words(part) for part in message["content"] if not (is_media(part) or is_reasoning(part))]
-        found.append(
-            _last([_text_end(t, message["role"], prompt, start, delimiters, anywhere) for t in texts], start)
-        )
+        end = start
+        for part in message["content"]:
+            if end >= 0 and not (is_media(part) or is_reasoning(part)):
+                end = _text_end(words(part), message["role"], prompt, end, delimiters, anywhere)
+        found.append(end)
     elif content is not None:
         found.append(data_end(content, prompt, start, anywhere))
     for call in message.get("tool_calls", ()):
         function = function_of(call)
-        arguments = data_end(function.get("arguments"), prompt, start, anywhere)
-        found.append(MISSING if locate(function["name"], prompt, start, anywhere) < 0 else arguments)
+        name = prompt.find(function["name"], start, start + _NEAR) + 1 or locate(
+            function["name"], prompt, start, anywhere
+        )
+        end = data_end(function.get("arguments"), prompt, start, anywhere) if name >= 0 else MISSING
+        found.append(end if end < 0 else (start := max(name, end)))
     return found
 
 
@@ -70,7 +83,8 @@ def _last(found: list[int], start: int) -> int:
 
 
 def _text_end(text: str, role: str, prompt: str, start: int, delimiters: Delimiters, anywhere: bool) -> int:
-    if (place := prompt.find(text, start, start + _NEAR)) >= 0:
+    place = prompt.find(text[:_HEAD], start, start + _NEAR)
+    if place >= 0 and prompt.startswith(text, place):
         return place + len(text)
     if role == "assistant":
         text = delimiters.split_reasoning(text)[1]
@@ -78,35 +92,42 @@ def _text_end(text: str, role: str, prompt: str, start: int, delimiters: Delimit
 
 
 def data_end(data: Any, prompt: str, start: int, anywhere: bool = False) -> int:
-    """Where the last key or value of JSON data ends. They may come in any order, as templates sort them."""
-    end, limit, pending = start, start + _NEAR, [data]
-    for value in pending:  # grows as it is walked
-        kind = type(value)
-        if kind is not str:
-            if kind is dict:
-                for key, item in value.items():
-                    if item is not None:
-                        pending += key, item
-                continue
-            if kind is list or kind is tuple:
-                pending += value
-                continue
-            if kind is bool or value is None:
-                continue  # each notation has its own words for these, so their key stands for them
-            value = str(value)
-        place = prompt.find(value, start, limit)
-        if place >= 0:
-            place += len(value)
-        elif kind is str:
-            place = locate(value, prompt, end, anywhere) if end > limit - _NEAR // 2 else MISSING
-            place = locate(value, prompt, start, anywhere) if place < 0 else place
-        else:  # Go writes 2.0 as 2, and 1234567 as 1.234567e+06
-            place = max(locate(text, prompt, start, anywhere) for text in (value.removesuffix(".0"), "e+"))
+    """A place before the end of JSON data, if all its keys and values are there. Templates may sort them."""
+    texts: list[str] = []
+    _collect(data, texts)
+    end, near, travelled = start, prompt[start : start + _NEAR], 0
+    for text in texts:
+        if text in near:
+            continue
+        place = locate(text, prompt, end, anywhere)
+        if place < 0 and end > start:
+            place = locate(text, prompt, start, anywhere)
+        if place < 0 and _NUMBER.fullmatch(text):  # Go writes 2.0 as 2, and 1234567 as 1.234567e+06
+            place = max(locate(other, prompt, start, anywhere) for other in (text.removesuffix(".0"), "e+"))
         if place < 0:
             return MISSING
-        if place > end:
-            end = place
+        travelled += abs(place - end)
+        if travelled > 64 * len(prompt):
+            break  # thousands of keys, sorted: seeking them all would take quadratic time
+        end, near = place, prompt[max(start, place - _NEAR // 2) : place + _NEAR]
     return end
+
+
+def _collect(value: Any, texts: list[str]) -> None:
+    """Each notation has its own words for true and false, so their key stands for them. Null is no value."""
+    kind = type(value)
+    if kind is dict:
+        for key, item in value.items():
+            if type(item) is type(key) is str:
+                texts += key, item
+            elif item is not None:
+                texts.append(str(key))
+                _collect(item, texts)
+    elif kind is list or kind is tuple:
+        for item in value:
+            _collect(item, texts)
+    elif kind is not bool and value is not None:
+        texts.append(str(value))
 
 
 def locate(text: str, prompt: str, start: int, anywhere: bool = False) -> int:

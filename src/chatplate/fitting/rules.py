@@ -158,8 +158,8 @@ REASONING_PLACES = (
 
 def for_tags(delimiters: Delimiters, chat: Conversation) -> tuple[Steps, ...]:
     """The ways to keep a text that holds a tag at which the template cuts: "The </think> tag ends it."."""
-    text = repr([message.get("content") for message in chat.messages])
-    tags = tuple(tag for tag in delimiters.tags if repr(tag)[1:-1] in text)
+    text = repr(chat.messages)
+    tags = tuple(tag for tag in (*delimiters.tags, *delimiters.prefixes) if repr(tag)[1:-1] in text)
     if not tags:
         return ()
     apart = Rule(

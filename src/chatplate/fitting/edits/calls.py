@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from chatplate.conversation import REASONING_KEYS, Message, with_reasoning
+from chatplate.conversation.plain import MAX_DEPTH, is_plain
 from chatplate.conversation.content import function_of, is_blank, joined, with_function
 from chatplate.fitting.edits.contents import data_as_json, without
 
@@ -48,7 +49,8 @@ def arguments_as_object(call: Call) -> Call:
             arguments = json.loads(given)
         except (ValueError, RecursionError):
             arguments = None
-    return with_function(call, arguments=arguments if type(arguments) is dict else {"arguments": given})
+    is_object = type(arguments) is dict and (len(given) < 2 * MAX_DEPTH or is_plain(arguments))
+    return with_function(call, arguments=arguments if is_object else {"arguments": given})
 
 
 def arguments_as_string(call: Call) -> Call:

@@ -11,6 +11,8 @@ from chatplate.fitting.edits.contents import without
 from chatplate.fitting.edits.turns import empty_system_first
 
 Tool = dict[str, Any]
+_SCALARS = ("string", "integer", "number", "boolean")
+_DESCRIBED = {"type": "object", "description": "See the JSON Schema above."}
 UNIONS = ("anyOf", "oneOf", "allOf")
 _MAX_INLINED = 256  # references, for each tool: a few that name each other twice would fill the memory
 
@@ -117,13 +119,13 @@ def schemas_as_notes(chat: Conversation) -> Conversation:
     tools = with_schema_notes({number: names for number, names in odd.items() if names}, chat).tools or []
     for number, names in odd.items():
         schema = function_of(tools[number])["parameters"]
-        fields = {**schema["properties"], **{name: {"type": "object", "description": ""} for name in names}}
+        fields = {**schema["properties"], **dict.fromkeys(names, _DESCRIBED)}
         tools[number] = with_function(tools[number], parameters={**schema, "properties": fields})
     return replace(chat, tools=tools)
 
 
 def _is_simple(field: Any) -> bool:
-    return type(field) is dict and field.get("type") in ("string", "integer", "number", "boolean")
+    return field == _DESCRIBED or (type(field) is dict and field.get("type") in _SCALARS)
 
 
 def in_system_message(chat: Conversation) -> Conversation:
