@@ -1,5 +1,6 @@
 import copy
 from collections import Counter
+from typing import Literal
 
 import pytest
 from hypothesis import given, settings
@@ -122,7 +123,6 @@ def test_call_ids_are_rewritten_alike_and_the_same_on_every_turn():
             None,
             r"messages\[2\].*content\[1\]",
         ),
-        ([U], [TOOL], "never reads tools"),
         ([U, {"content": "x"}], None, r"messages\[1\]: it has no role"),
         ([U, "Hi"], None, r"messages\[1\]: a message must be an object"),
         ([], None, "empty"),
@@ -169,3 +169,67 @@ def test_any_order_comes_out_whole_and_the_callers_data_stays(template, messages
     before = copy.deepcopy(messages)
     assert damage(messages, template.render(messages)) == []
     assert messages == before
+
+
+CUTTING = "{% for m in messages %}[{{ m.content.split('</think>')[-1] }}]{% endfor %}"
+
+
+@pytest.mark.parametrize(
+    ("answer", "kept"),
+    [
+        ("<think>R</think>A", "A"),
+        ("R\n</think>\nA", "\nA"),
+        ("The </think> tag.", "The </think> tag."),
+        ("<think>R</think>The </think> tag.", "The </think> tag."),
+    ],
+)
+def test_a_template_may_cut_reasoning_and_nothing_else(answer, kept):
+    prompt = chatplate.Template(CUTTING).prompt([say("user", "U"), say("assistant", answer)])
+    assert prompt.text == f"[U][{kept}]"
+    assert ("reasoning-dropped" in {change.rule for change in prompt.changes}) is ("R" in answer)
+
+
+def test_a_flag_that_the_template_takes_out_is_no_loss():
+    template = chatplate.Template(
+        "{% for m in messages %}[{{ m.content.replace('/quiet', '') }}]{% endfor %}"
+    )
+    assert template.render([say("system", "Be /quiet brief."), say("user", "U")]) == "[Be  brief.][U]"
+
+
+def test_a_short_text_is_not_taken_for_the_templates_own():
+    deaf = "user {% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %} user"
+    assert (
+        chatplate.Template(deaf).render([say("user", "U"), A, say("system", "user"), U2]).count("user") == 3
+    )
+
+
+def test_a_function_is_described_as_transformers_describes_it():
+    def tide(port: str, unit: Literal["m", "ft"] = "m", days: list[int] | None = None) -> float:
+        """The tide at a port.
+
+        Args:
+            port: Where to look,
+                by name.
+            unit: The unit.
+            days: Days from now.
+
+        Returns:
+            The height.
+        """
+
+    expected = reference.transformers_render(HARBOUR, [U], tools=[tide], add_generation_prompt=True)
+    assert chatplate.Template(HARBOUR).render([U], [tide]) == expected
+
+
+def test_a_function_with_no_docstring_is_named():
+    def tide(port: str): ...
+
+    with pytest.raises(chatplate.MessageError, match="tide cannot be a tool: it has no docstring"):
+        chatplate.Template(HARBOUR).render([U], [tide])
+
+
+def test_data_that_holds_itself_is_refused():
+    loop = []
+    loop += [loop, loop]
+    with pytest.raises(chatplate.MessageError, match="nested"):
+        chatplate.Template(HARBOUR).render([U, CALL, result(loop)])

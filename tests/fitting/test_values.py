@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chatplate
-from tests.fitting.cases import A, U, U2, outcome
+from tests.fitting.cases import U2, A, U, outcome
 from tests.support.corpus import corpus_texts
 from tests.support.quirks import QUIRKS, quirk_source
 from tests.support.reference import SPECIAL_TOKENS

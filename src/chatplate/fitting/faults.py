@@ -18,8 +18,10 @@ from chatplate.conversation.content import (
 )
 from chatplate.conversation.samples import SENTINEL, sample_chat, sentinel
 from chatplate.errors import Error, LimitError, RefusalError
+from chatplate.fitting.changes import origins
 from chatplate.fitting.delimiters import Delimiters
 from chatplate.fitting.locating import MISSING, ends, is_written
+from chatplate.fitting.rules import Steps, apply
 from chatplate.renderer import Renderer
 
 FaultKind = Literal[
@@ -33,7 +35,6 @@ _HARMS: dict[FaultKind, str] = {
     "closed-turn": "does not open the model's turn after {}",
 }
 _NO_SUCH_ROLE = "zqrole"
-_SHORT = 24  # a text this short could be in the prompt by chance
 
 
 class Fault(NamedTuple):
@@ -56,8 +57,9 @@ class Checker:
         self.renderer = renderer
         self.delimiters = Delimiters(renderer.program.tree)
 
-    def check(self, chat: Conversation) -> Outcome:
-        """The thorough check, which may render altered copies of the chat too."""
+    def check(self, given: Conversation, steps: Steps = ()) -> Outcome:
+        """The thorough check of a chat after these steps. It may render altered copies too."""
+        chat = apply(steps, given)
         try:
             prompt = self.renderer.render(chat)
         except LimitError:
@@ -65,14 +67,16 @@ class Checker:
         except Error as error:
             kind: FaultKind = "refused" if isinstance(error, RefusalError) else "crashed"
             return Outcome(None, Fault(kind, None, getattr(error, "cause", str(error)), error))
-        return Outcome(prompt, next(self._faults(chat, prompt), None))
+        fault = next(self._faults(chat, prompt), None)
+        if fault and steps and fault.index is not None:
+            fault = fault._replace(index=next(iter(origins(given, steps)[fault.index]), None))
+        return Outcome(prompt, fault or self._dropped_from_copy(given, steps))
 
     def _faults(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
         yield from filter(None, [unlisted(chat, prompt)[0]])
+        yield from self._media(chat, prompt)
         yield from self._dropped(chat, prompt)
         yield from _misprints(chat.messages, prompt)
-        yield from self._dropped_from_copy(chat)
-        yield from self._media(chat, prompt)
         yield from self._printed_nulls(chat, prompt)
         yield from self._developer(chat, prompt)
         if self.closes_the_turn(chat, prompt):
@@ -110,14 +114,13 @@ class Checker:
                 yield Fault("dropped", index, "refusal")
             end = max([end, *found[-1:]])
 
-    def _dropped_from_copy(self, chat: Conversation) -> Iterator[Fault]:
-        copy = _SentinelCopy(chat)
+    def _dropped_from_copy(self, given: Conversation, steps: Steps) -> Fault | None:
+        copy = _SentinelCopy(given)
         # A template that fails on the copy wants certain words, and the real prompt has the last say.
-        if copy.places and (prompt := self.render(copy.chat)) is not None:
-            found = set(re.findall(SENTINEL.pattern.lower(), prompt.lower()))
-            yield from (
-                Fault("dropped", *at) for number, at in copy.places.items() if str(number) not in found
-            )
+        if not copy.places or (prompt := self.render(apply(steps, copy.chat))) is None:
+            return None
+        found = set(re.findall(SENTINEL.pattern.lower(), prompt.lower()))
+        return next((Fault("dropped", *at) for n, at in copy.places.items() if str(n) not in found), None)
 
     def _media(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
         """Media is dropped if the prompt is the same without it. The first and last of a kind are tried."""
@@ -159,17 +162,16 @@ class Checker:
 class _SentinelCopy:
     """Finding "ok" in a prompt proves nothing, nor does finding a name or a text that the chat holds twice.
 
-    So in this copy each of those ends with a sentinel.
+    So in this copy each name and text ends with a sentinel.
     """
 
     def __init__(self, chat: Conversation) -> None:
         self.places: dict[int, tuple[int | None, str]] = {}  # by sentinel: the message's index, and the part
-        self._seen: set[str] = set()
         messages = [self._message(message, index) for index, message in enumerate(checked_messages(chat))]
         self.chat = chat.with_messages([*messages, *chat.messages[len(messages) :]])
-        # Not where fitting has copied the tools to another place, which the template reads instead.
-        if chat.tools and not chat.variables and "tools" not in chat.messages[0]:
-            self.chat.tools = [self._named(tool, None, f"tools[{n}]") for n, tool in enumerate(chat.tools)]
+        self.chat.tools = chat.tools and [
+            self._named(t, None, f"tools[{n}]") for n, t in enumerate(chat.tools)
+        ]
 
     def _message(self, message: Message, index: int) -> Message:
         copy = dict(message)
@@ -188,17 +190,12 @@ class _SentinelCopy:
 
     def _named(self, item: dict[str, Any], index: int | None, place: str) -> dict[str, Any]:
         name = function_of(item).get("name")
-        # Kimi K2 writes only a call's id, which holds the name.
         if type(name) is not str or name in str(item.get("id")):
-            return item
-        marked = self._mark(name, index, place)
-        return {**with_function(item, name=marked), **({"name": marked} if "name" in item else {})}
+            return item  # Kimi K2 writes only a call's id, which holds the name
+        return with_function(item, name=self._mark(name, index, place))
 
     def _mark(self, text: Any, index: int | None, place: str) -> Any:
-        if type(text) is not str or not text.strip() or "zq" in text:
-            return text
-        if len(text) >= _SHORT and text not in self._seen:
-            self._seen.add(text)
+        if type(text) is not str or not text.strip() or "zq" in text:  # a probe's texts have theirs
             return text
         self.places[number := 1000 + len(self.places)] = index, place
         return text + sentinel(number)

@@ -67,9 +67,7 @@ class Fitter:
             return self._after(steps, given)
         plan, fitted = self.plan(found), None
         try:
-            if plan.is_sure and (
-                plan.likely is plan.steps or self.checker.check(apply(plan.steps, given)).fault
-            ):
+            if plan.is_sure and (plan.likely is plan.steps or self.checker.check(given, plan.steps).fault):
                 fitted = self._quickly(given, plan.likely)
             if fitted is None:
                 capabilities = self.shapes_with_tools if given.tools else self.shapes

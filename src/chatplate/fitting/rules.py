@@ -162,14 +162,16 @@ def for_tags(delimiters: Delimiters, chat: Conversation) -> tuple[Steps, ...]:
     tags = tuple(tag for tag in (*delimiters.tags, *delimiters.prefixes) if repr(tag)[1:-1] in text)
     if not tags:
         return ()
-    apart = Rule(
-        "reasoning-key",
-        "reasoning moved from the content to its own field",
-        lambda chat: chat.with_messages(
+
+    def apart(chat: Conversation) -> Conversation:
+        return chat.with_messages(
             [contents.reasoning_apart(delimiters.split_reasoning, m) for m in chat.messages]
-        ),
+        )
+
+    declared = replace(EMPTY_REASONING, edit=lambda chat: EMPTY_REASONING.edit(apart(chat)))
+    hidden = Rule(
+        "hidden-tag",
+        "a tag was kept from the template, which cuts text there",
+        lambda chat: replace(apart(chat), hidden=tags),
     )
-    hide = Rule(
-        "hidden-tag", "a tag was kept from the template, which cuts text there", partial(replace, hidden=tags)
-    )
-    return (apart, EMPTY_REASONING), (apart, hide)
+    return (declared,), (hidden,)

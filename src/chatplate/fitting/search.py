@@ -7,9 +7,8 @@ from chatplate.conversation import Conversation
 from chatplate.errors import Error, MessageError
 from chatplate.fitting import rules
 from chatplate.fitting.capabilities import Capabilities, reshape
-from chatplate.fitting.changes import Fitted, origins
+from chatplate.fitting.changes import Fitted
 from chatplate.fitting.faults import Checker, Fault, Outcome, media_fault, media_of
-from chatplate.fitting.locating import is_written
 from chatplate.fitting.rules import AS_STRING, MERGE, Steps, apply, in_order
 
 # Mildest first. Each is tried alone. The second kind are then tried together, which ends at plain user and
@@ -66,21 +65,8 @@ class Search:
 
     def _outcome(self, steps: Steps) -> Outcome:
         if steps not in self._tried:
-            prompt, fault = self._checker.check(apply(steps, self._given))
-            if prompt and not fault and rules.TEXT_AS_REASONING in steps:
-                fault = self._lost_as_reasoning(prompt)
-            self._tried[steps] = Outcome(prompt, fault)
+            self._tried[steps] = self._checker.check(self._given, steps)
         return self._tried[steps]
-
-    def _lost_as_reasoning(self, prompt: str) -> Fault | None:
-        """A template may drop reasoning, but not the text that we made into reasoning."""
-        texts = [
-            m["content"]
-            for m in self._given.messages
-            if m.get("tool_calls") and type(m.get("content")) is str
-        ]
-        text = next(filter(str.strip, reversed(texts)), "")
-        return None if is_written(text, prompt) else Fault("dropped", None, "the text beside a call")
 
     def _candidates(self) -> Iterator[Steps]:
         yield self._sure
@@ -114,17 +100,13 @@ class Search:
     def _error(self) -> Error:
         """The attempt that got furthest shows what is really in the way."""
         faults = {steps: fault for steps, (_, fault) in self._tried.items() if fault}
-        harms = {steps: fault for steps, fault in faults.items() if fault.error is None}
-        if harms:
+        if harms := [fault for fault in faults.values() if fault.error is None]:
             # In one message, a fault that names a part says more than one that names the content.
-            steps = max(
-                harms, key=lambda s: (self._index(s, harms[s]) or 0, harms[s].subject.startswith("content["))
-            )
-            fault, index = harms[steps], self._index(steps, harms[steps])
+            fault = max(harms, key=lambda fault: (fault.index or 0, fault.subject.startswith("content[")))
             if self._is_hopeless(fault):
                 name = fault.subject.partition("[")[0]
                 return MessageError(f"the template never reads {name}, so the model would not see them")
-            return MessageError(f"the template {fault}, however the chat is arranged", index)
+            return MessageError(f"the template {fault}, however the chat is arranged", fault.index)
         if self._capabilities.fix("user") is not None:
             for index, place, part in media_of(self._given):
                 if not self._capabilities.takes("image") or self._given.messages[index]["role"] != "user":
@@ -132,7 +114,3 @@ class Search:
         error = faults[self._with(())].error
         assert error
         return error
-
-    def _index(self, steps: Steps, fault: Fault) -> int | None:
-        """Of the caller's message."""
-        return None if fault.index is None else next(iter(origins(self._given, steps)[fault.index]), None)

@@ -9,8 +9,8 @@ from itertools import count
 from typing import Any
 
 from chatplate.conversation import REASONING_KEYS, Message, with_reasoning
-from chatplate.conversation.plain import MAX_DEPTH, is_plain
 from chatplate.conversation.content import function_of, is_blank, joined, with_function
+from chatplate.conversation.plain import MAX_DEPTH, is_plain
 from chatplate.fitting.edits.contents import data_as_json, without
 
 Call = dict[str, Any]
