@@ -9,6 +9,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -22,6 +23,14 @@ BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```$", re.M | re.S)
 ADDRESS = re.compile(rb"http://127\.0\.0\.1:\d+")
 
 
+def assert_shows(shown, printed):
+    """The page's lines were printed, in order. An ellipsis stands for any text."""
+    printed, place = re.sub(r" +$", "", printed, flags=re.M), 0
+    for piece in re.sub(r" +$", "", shown, flags=re.M).split("…"):
+        place = printed.find(piece.strip(), place)
+        assert place >= 0, f"the page shows:\n{piece}\nbut the example prints:\n{printed}"
+
+
 class Reader:
     """Does what a page says."""
 
@@ -33,6 +42,8 @@ class Reader:
         }
         self.ports = {"8000": servers.free_port(), "8001": servers.free_port()}
         self.program = self.left_out = ""
+        self.printed = None  # by the last example, unless that was Python, which runs at the end
+        self.program_prints = []
 
     def follow(self, language, note, text):
         if note == "ollama" or ":11434" in text:
@@ -45,17 +56,28 @@ class Reader:
         if "num_proc" in text and sys.version_info >= (3, 15):
             self.left_out = "datasets cannot pickle any function on Python 3.15"
         elif language == "python":
-            self.program += text
+            self.program, self.printed = self.program + text, None
+        elif language == "text" and not note:
+            if self.printed is None:
+                self.program_prints.append(text)
+            else:
+                assert_shows(text, self.printed)
         elif language != "sh":
-            (self.folder / note).write_text(text, "utf-8")
+            if "." in note or note == "Modelfile":
+                (self.folder / note).write_text(text, "utf-8")
         elif note == "server":
             self.start(text)
         elif note not in ("setup", "benchmark"):  # CI and test_install.py run the first; the second is slow
-            self.run(servers.program("bash"), "-euo", "pipefail", "-c", text)
+            self.printed = self.run(
+                servers.program("bash"), "-euo", "pipefail", "-c", text, fails=note == "fails"
+            )
 
-    def run(self, *command):
-        done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
+    def run(self, *command, fails=False):
+        """What a terminal would show."""
+        env = os.environ | self.env | {"PYTHONUNBUFFERED": "1"}
+        done = subprocess.run(command, env=env, stdout=PIPE, stderr=STDOUT, text=True, timeout=120)
+        assert done.returncode == fails, f"{command[-1]}\n{done.stdout}"
+        return done.stdout
 
     def start(self, command):
         if " serve " in command and "--backend" not in command:
@@ -99,7 +121,8 @@ def test_examples_work(page, request, tmp_path, monkeypatch):
             reader.follow(*block)
         for command in re.findall(r"^\|.*\| `(chatplate (?!serve|playground).*)` \|$", text, re.M):
             reader.follow("sh", "", command)
-        reader.run(sys.executable, "-c", reader.program)
+        printed = reader.run(sys.executable, "-c", reader.program)
+        assert_shows("…\n".join(reader.program_prints), printed)
     if reader.left_out:
         pytest.skip(f"all but one example ran: {reader.left_out}")
 
