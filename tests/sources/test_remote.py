@@ -1,11 +1,18 @@
+import hashlib
 import json
 import os
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import boto3
 import pytest
 
 import chatplate
+from tests.support.cluster import minio
 from tests.support.models import SMOLLM2
 from tests.support.servers import free_port
 from tests.support.sources import HI, file_server, labelled, sample_gguf
@@ -24,8 +31,17 @@ def large_gguf(tmp_path_factory):
 
 
 def load_elsewhere(source, **env):
+    return run_elsewhere(f"import chatplate; print(end=chatplate.load({source!r}).render({HI}))", **env)
+
+
+def download_elsewhere(source, **env):
+    return run_elsewhere(
+        f"from chatplate.sources.hub import *; print(end=str(download_gguf({source!r})))", **env
+    )
+
+
+def run_elsewhere(code, **env):
     """The Hub's client reads its environment once, so each setting needs a process."""
-    code = f"import chatplate; print(end=chatplate.load({source!r}).render({HI}))"
     env = {**os.environ, **{name: str(value) for name, value in env.items()}}
     return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=120)
 
@@ -111,3 +127,103 @@ def test_a_private_repository_of_ggufs_is_read_by_ranges(large_gguf, tmp_path):
     assert {headers["Authorization"] for _, path, headers in hub.requests if "o/m" in path} == {
         "Bearer hf_test"
     }
+
+
+class _Hub(BaseHTTPRequestHandler):
+    """The routes of the Hub's API that its client uses, for one repository, and its refusals."""
+
+    def do_GET(self):
+        path, files = self.path.partition("?")[0], self.server.files
+        is_file, headers = "/resolve/" in path, {"X-Repo-Commit": COMMIT}
+        status = self.server.refusals.get("files" if is_file else "api", 200)
+        if is_file:
+            name = path.partition(f"{COMMIT}/")[2]
+            body, headers["ETag"] = files[name], hashlib.sha1(name.encode()).hexdigest()
+        elif "/tree/" in path:
+            listing = [{"type": "file", "path": n, "size": len(d), "oid": COMMIT} for n, d in files.items()]
+            body = json.dumps(listing).encode()
+        else:
+            body = json.dumps({"id": "o/m", "sha": COMMIT}).encode()
+        if status in (401, 403):
+            headers["X-Error-Code"] = "GatedRepo"
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def hub_of(files, cache):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
+        server.files, server.refusals = files, {}
+        server.env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": cache}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("file", "refusals", "cause"),
+    [
+        ("m.gguf", {"files": 401}, "o/m is gated: accept its terms"),
+        ("m.gguf", {"files": 403}, "if it is gated, accept its terms"),
+        ("chat_template.jinja", {"files": 401}, "o/m is gated: accept its terms"),
+        ("m.gguf", {"files": 429}, "too busy to send o/m (429): try again"),
+        ("m.gguf", {"api": 429}, "too busy to send o/m (429): try again"),
+    ],
+)
+def test_a_gated_or_busy_hub_is_named(file, refusals, cause, tmp_path):
+    with hub_of({file: b"unseen"}, tmp_path) as hub:
+        hub.refusals = refusals
+        assert cause in load_elsewhere("o/m", **hub.env).stderr.splitlines()[-1]
+
+
+def test_a_gguf_is_downloaded_once_and_serves_while_the_hub_is_busy(tmp_path):
+    model = sample_gguf(tmp_path / "m.gguf", labelled("own")).read_bytes()
+    wanted = {
+        "Q8_0/m-Q8_0-00001-of-00002.gguf": model,
+        "Q8_0/m-Q8_0-00002-of-00002.gguf": b"more",
+        "mmproj-F16.gguf": b"projector",
+    }
+    with hub_of({"m-Q4_K_M.gguf": b"other", "mmproj-BF16.gguf": b"other", **wanted}, tmp_path) as hub:
+        first = download_elsewhere("o/m:q8_0", **hub.env)
+        assert first.returncode == 0, first.stderr
+        snapshot = Path(first.stdout).parents[1]
+        assert first.stdout == str(snapshot / next(iter(wanted)))
+        assert {str(f.relative_to(snapshot)): f.read_bytes() for f in snapshot.rglob("*.gguf")} == wanted
+        hub.refusals = {"api": 429, "files": 429}
+        assert download_elsewhere("hf://o/m:Q8_0", **hub.env).stdout == first.stdout
+        assert load_elsewhere("o/m:Q8_0", **hub.env).stdout == "own:Hi"
+
+
+def test_only_a_hub_address_of_a_gguf_is_downloaded(smollm2_folder, tmp_path, monkeypatch):
+    from chatplate.sources.hub import download_gguf
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "owner/name").mkdir(parents=True)
+    assert [download_gguf(name) for name in ("owner/name", "m.gguf", "chatml", SMOLLM2)] == [None] * 4
+
+
+def test_a_public_bucket_needs_no_credentials(tmp_path):
+    with minio(tmp_path) as env:
+        keys = {name.lower(): env[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+        client = boto3.client("s3", "us-east-1", endpoint_url=env["AWS_ENDPOINT_URL"], **keys)
+        for bucket in ("public", "private"):
+            client.create_bucket(Bucket=bucket)
+            client.put_object(Bucket=bucket, Key="t.jinja", Body=labelled(bucket).encode())
+        grant = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+        policy = {"Version": "2012-10-17", "Statement": [{**grant, "Resource": "arn:aws:s3:::public/*"}]}
+        client.put_bucket_policy(Bucket="public", Policy=json.dumps(policy))
+        stranger = {**env, "AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "HOME": tmp_path}
+        assert load_elsewhere("s3://public/t.jinja", **stranger).stdout == "public:Hi"
+        assert "no AWS credentials were found" in load_elsewhere("s3://private/t.jinja", **stranger).stderr
+        assert load_elsewhere("s3://private/t.jinja", **env).stdout == "private:Hi"

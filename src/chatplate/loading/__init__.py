@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from chatplate.dialects import Reading
+from chatplate.dialects import ParsedConfig
 from chatplate.errors import SourceError
 from chatplate.loading.choice import Provenance, choose, choose_given, choose_named
 from chatplate.loading.resolve import Source, read_source, resolve, resolve_all, with_tokenizer
@@ -74,7 +74,7 @@ def from_text(
     return choose(resolve_text(text, model, name, dialect, siblings), strict)
 
 
-def reading_of(template: Template) -> Reading | None:
+def reading_of(template: Template) -> ParsedConfig | None:
     """All that the config or template file behind a loaded template says, if there is one."""
     return template.origin.reading if isinstance(template.origin, Provenance) else None
 

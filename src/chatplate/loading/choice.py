@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from chatplate.dialects import Reading
+from chatplate.dialects import ParsedConfig
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError, TemplateError
 from chatplate.loading.source import ResolvedSource
@@ -24,7 +24,7 @@ _log = logging.getLogger("chatplate")
 class Provenance(Origin):
     """An Origin that remembers what was read."""
 
-    reading: Reading | None = field(default=None, repr=False, compare=False)
+    reading: ParsedConfig | None = field(default=None, repr=False, compare=False)
     files: tuple[Path, ...] = ()
 
 
@@ -150,7 +150,11 @@ def _fallback(model: Model) -> tuple[Builtin, str]:
 
 
 def _script(content: Builtin | Script) -> Script:
-    return JinjaScript(content.jinja, content.name) if isinstance(content, Builtin) else content
+    if not isinstance(content, Builtin):
+        return content
+    from chatplate.dialects.jinja.generator import write_jinja
+
+    return JinjaScript(write_jinja(content.layout), content.name)
 
 
 def _build(resolved: ResolvedSource, choice: _Choice) -> Template:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from chatplate import sources
-from chatplate.dialects import Reading
+from chatplate.dialects import ParsedConfig
 from chatplate.errors import SourceError
 from chatplate.loading.source import ResolvedSource, resolve_text
 from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, is_model, parse
@@ -69,7 +69,7 @@ def resolve_manifest(manifest: Manifest, content: Model | Document | None, model
     else:
         resolved = ResolvedSource(model, manifest.place)
     reading = replace(
-        resolved.reading or Reading("jinja", None), name=manifest.name, manifest=manifest.document
+        resolved.reading or ParsedConfig("jinja", None), name=manifest.name, manifest=manifest.document
     )
     return replace(
         resolved, reading=reading, stop=(*manifest.stop, *resolved.stop), declared=content is not None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from chatplate import dialects, sources
-from chatplate.dialects import Reading
+from chatplate.dialects import ParsedConfig
 from chatplate.errors import SourceError
 from chatplate.files import as_saved
 from chatplate.loading.source import ResolvedSource
@@ -114,14 +114,14 @@ def _not_found(source: str) -> str:
     return f"{source:.200}: no such file or folder, and not a built-in's name{hint}, a Hub id or a template"
 
 
-def _with_model(reading: Reading, document: Document, depth: int) -> ResolvedSource:
+def _with_model(reading: ParsedConfig, document: Document, depth: int) -> ResolvedSource:
     base = _named_model(reading, document, depth) or ResolvedSource(
         sources.model_around(document), document.name
     )
     return ResolvedSource.read(reading, document.name, base, _files(document, reading))
 
 
-def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
+def _files(document: Document, reading: ParsedConfig) -> tuple[Path, ...]:
     if document.path is None:
         return ()
     # Only LocalAI keeps templates in files beside a config, and one that appears there takes effect.
@@ -129,7 +129,7 @@ def _files(document: Document, reading: Reading) -> tuple[Path, ...]:
     return (document.path, *beside)
 
 
-def _named_model(reading: Reading, document: Document, depth: int) -> ResolvedSource | None:
+def _named_model(reading: ParsedConfig, document: Document, depth: int) -> ResolvedSource | None:
     """The model that a config names. One with a template of its own works without it."""
     named, script = reading.model, reading.script
     if named is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chatplate import dialects, sources
-from chatplate.dialects import Reading
+from chatplate.dialects import ParsedConfig
 from chatplate.files import as_saved
 from chatplate.model import Model
 from chatplate.probing.builtins import Builtin, find_builtin
@@ -19,7 +19,7 @@ class ResolvedSource:
 
     model: Model
     place: str
-    reading: Reading | None = None
+    reading: ParsedConfig | None = None
     builtin: Builtin | None = None
     script: Script | None = None
     stop: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class ResolvedSource:
 
     @classmethod
     def read(
-        cls, reading: Reading, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
+        cls, reading: ParsedConfig, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
     ) -> "ResolvedSource":
         """What a config says, over what is known of the model that it is for."""
         model = replace(

@@ -23,10 +23,10 @@ def _words(digits: str) -> str:
     return rf"{_SUFFIX}|{_LEAD}\p{{L}}+|{digits}|{_SIGNS}[\r\n]*|{_SPACES}"
 
 
-def _cased_words(digits: str, suffix: str = "", but: str = "", trail: str = "/") -> str:
-    upper, lower = (rf"[{case}\p{{Lm}}\p{{Lo}}\p{{M}}{but}]" for case in (r"\p{Lu}\p{Lt}", r"\p{Ll}"))
+def _cased_words(digits: str, suffix: str = "") -> str:
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
     words = f"{_LEAD}{upper}*{lower}+{suffix}|{_LEAD}{upper}+{lower}*{suffix}"
-    return rf"{words}|{digits}|{_SIGNS}[\r\n{trail}]*|{_SPACES}"
+    return rf"{words}|{digits}|{_SIGNS}[\r\n/]*|{_SPACES}"
 
 
 _FAMILIES = {
@@ -40,7 +40,6 @@ _FAMILIES = {
     "seed-coder": [rf"{_SUFFIX}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{_SPACES}"],
     "tekken": [_cased_words(_DIGIT)],
     "gpt-4o llama4 kanana2 minimax-m2": [_cased_words(_DIGITS, f"{_SUFFIX}?")],
-    "kimi-k2": [r"[\p{Han}]+|" + _cased_words(_DIGITS, f"{_SUFFIX}?", r"&&[^\p{Han}]", "")],
     "deepseek-v3 hunyuan-dense joyai-llm": [
         _DIGITS,
         "[一-龥\u3040-ゟ゠-ヿ]+",
@@ -84,15 +83,16 @@ def _byte_level(header: Header, model: dict[str, Any]) -> dict[str, Any]:
             else f"has the unknown pre-tokenizer {name!r:.60}"
         )
         raise SourceError(f"{header.name} {lack}, so its ids would be a guess: {_ADVICE}")
-    steps = [
-        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in PRE_TOKENIZERS[name]
-    ]
+    steps = map(_split, PRE_TOKENIZERS[name])
     return {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, _BYTE_LEVEL]},
         "model": {**model, "ignore_merges": name in LIKE_LLAMA3},
         "decoder": _BYTE_LEVEL,
     }
+
+
+def _split(pattern: str) -> dict[str, Any]:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def _sentencepiece(header: Header, model: dict[str, Any], kind: str) -> dict[str, Any]:
@@ -105,6 +105,7 @@ def _sentencepiece(header: Header, model: dict[str, Any], kind: str) -> dict[str
         undo.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {
         "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": _split(r"\n+") if kind == "gemma4" else None,
         "model": {**model, "byte_fallback": True},
         "decoder": {"type": "Sequence", "decoders": undo},
     }

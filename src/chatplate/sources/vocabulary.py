@@ -100,13 +100,20 @@ class FolderVocabulary(Vocabulary):
 
     @cached_property
     def end_tokens(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys(filter(None, (self._tokens.get("eos_token"), *self.generation_end_tokens)))
+        )
+
+    @cached_property
+    def generation_end_tokens(self) -> tuple[str, ...]:
+        """Where transformers' `generate` stops."""
         given = read_object(self._find("generation_config.json")).get("eos_token_id")
         given = self._config.get("eos_token_id") if given is None else given
         ids = [i for i in (given if isinstance(given, list) else [given]) if type(i) is int]
         texts = {token.id: token.text for token in self._listed_tokens()}
         if not texts.keys() >= set(ids):
             texts = {token.id: token.text for token in self._added_tokens or ()}
-        return tuple(dict.fromkeys(filter(None, (self._tokens.get("eos_token"), *map(texts.get, ids)))))
+        return tuple(dict.fromkeys(filter(None, map(texts.get, ids))))
 
     @cached_property
     def adds_bos(self) -> bool | None:
