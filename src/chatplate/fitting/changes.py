@@ -22,7 +22,7 @@ class Change(NamedTuple):
 class Fitted:
     """A prompt's text, and the conversation that it was rendered from. `render` needs no more than that."""
 
-    __slots__ = ("_delimiters", "_given", "_steps", "chat", "notes", "text")
+    __slots__ = ("_delimiters", "_given", "chat", "notes", "steps", "text")
 
     def __init__(
         self,
@@ -36,15 +36,15 @@ class Fitted:
         self.chat = chat
         self.notes: tuple[Change, ...] = ()  # the changes that no rule made
         self._given = given
-        self._steps = steps
+        self.steps = steps
         self._delimiters = delimiters
 
     def after(self, rule: Rule, chat: Conversation, text: str) -> "Fitted":
-        return Fitted(text, chat, self._given, (*self._steps, rule), self._delimiters)
+        return Fitted(text, chat, self._given, (*self.steps, rule), self._delimiters)
 
     def since(self, given: Conversation, steps: Steps) -> "Fitted":
         """The same, for the chat that these steps made this one's from."""
-        self._given, self._steps = given, (*steps, *self._steps)
+        self._given, self.steps = given, (*steps, *self.steps)
         return self
 
     def __iter__(self):  # type: ignore[no-untyped-def]
@@ -57,11 +57,11 @@ class Fitted:
     @property
     def origins(self) -> list[tuple[int, ...]]:
         """For each message of `chat`, the caller's messages that it came from. A filler has none."""
-        return origins(self._given, self._steps)
+        return origins(self._given, self.steps)
 
     def _edits(self) -> Iterator[Change]:
-        chat = _numbered(self._given) if self._steps else self._given
-        for rule in self._steps:
+        chat = _numbered(self._given) if self.steps else self._given
+        for rule in self.steps:
             edited = rule.edit(chat)
             if edited != chat:
                 before, after = _by_origin(chat), _by_origin(edited)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -15,6 +14,7 @@ from chatplate.fitting.edits.contents import data_as_json, without
 
 Call = dict[str, Any]
 _ID_LENGTH = 9
+_ID_SIGNS = str.maketrans("", "", "_-.:")
 
 
 def each_call(edit: Callable[[Call], Call], message: Message) -> Message:
@@ -134,14 +134,29 @@ def linked_results(messages: list[Message]) -> list[Message]:
 def _numbered(message: Message, index: int) -> Message:
     if not (calls := message.get("tool_calls")):
         return message
-    calls = [{**call, "id": call.get("id") or _short_id((index, n))} for n, call in enumerate(calls)]
+    calls = [{**call, "id": call.get("id") or _short_id(f"{index}x{n}")} for n, call in enumerate(calls)]
     return {**message, "tool_calls": calls}
 
 
-def short_ids(message: Message) -> Message:
-    if "tool_call_id" in message:
-        message = {**message, "tool_call_id": _short_id(message["tool_call_id"])}
-    return each_call(lambda call: {**call, "id": _short_id(call.get("id"))}, message)
+def short_ids(messages: list[Message]) -> list[Message]:
+    """Each depends only on the ids before it, so it is the same on every turn."""
+    short: dict[Any, str] = {}
+    taken: set[str] = set()
+
+    def shortened(given: Any) -> str:
+        if given not in short:
+            text = _short_id(given)
+            # "call_1_get_weather" and "call_2_get_weather" end alike.
+            short[given] = _short_id(len(short)) if text in taken else text
+            taken.add(short[given])
+        return short[given]
+
+    return [
+        {**message, "tool_call_id": shortened(message["tool_call_id"])}
+        if "tool_call_id" in message
+        else each_call(lambda call: {**call, "id": shortened(call.get("id"))}, message)
+        for message in messages
+    ]
 
 
 def naming_ids(messages: list[Message]) -> list[Message]:
@@ -161,11 +176,8 @@ def naming_ids(messages: list[Message]) -> list[Message]:
 
 
 def _short_id(given: object) -> str:
-    """It depends on nothing but the id, so it is the same on every turn."""
-    text = str(given)
-    if len(text) == _ID_LENGTH and text.isalnum():
-        return text
-    return f"c{zlib.crc32(text.encode(errors='replace')):08x}"
+    """An id's end, which is its random part. A repaired template can do the same in Jinja."""
+    return str(given).translate(_ID_SIGNS).rjust(_ID_LENGTH, "0")[-_ID_LENGTH:]
 
 
 def one_call_a_turn(messages: list[Message]) -> list[Message]:
