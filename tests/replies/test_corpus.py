@@ -1,167 +1,188 @@
-"""Whatever a real template writes for an assistant's turn parses back to that turn."""
+"""Replies from other parsers' tests, and each real template's own turns as transformers renders them."""
 
 import json
 import re
 from functools import cache
+from itertools import takewhile
 
 import chatplate
-from chatplate.probing.alignment import beyond
-from chatplate.probing.reasoning import reply_in
-from chatplate.replies import call_opening, calls_problem
+from chatplate.replies import call_opening
+from tests.replies.helpers import BROKEN, QUESTION, calls_in, streamed, tool, without_each_marker
 from tests.support.corpus import corpus_texts
-from tests.support.reference import SPECIAL_TOKENS
+from tests.support.reference import SPECIAL_TOKENS, outcome, transformers_render
 
-QUESTION = {"role": "user", "content": "When is high water?"}
 THOUGHT = 'Marée, "潮": 2 < 3.\n\nSo ask.'
 # In alphabetical order, because some templates sort the keys.
-ARGUMENTS = {
+AWKWARD = {
     "area": {"corners": [[1, -2.5], []], "label": 'it\'s "x", y', "open": False},
     "code": "007",
     "count": 12,
     "exact": True,
     "height": 1.5e-07,
-    "limit": None,
-    "note": 'Marée & "潮"\n  <b>it\'s</b> {a: [1]} C:\\new',
+    "note": 'Marée & "潮"\n  <b>it\'s</b> {a: [1]} C:\\windows',
     "ports": ["Oslo", "12"],
     "year": "2031",
 }
-TYPES = {dict: "object", str: "string", int: "integer", bool: "boolean", float: "number", list: "array"}
-
-
-def schema(value):
-    if isinstance(value, dict):
-        properties = {key: schema(item) for key, item in value.items()}
-        return {"type": "object", "description": "Some.", "properties": properties, "required": []}
-    items = {"items": schema(value[0])} if isinstance(value, list) else {}
-    return {"type": TYPES.get(type(value), "integer"), "description": "One.", **items}
-
-
-CALLS = [("get_tide-2", ARGUMENTS), ("now", {}), ("get_tide-2", {"count": 0})]
-TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "Tides.", "parameters": schema(arguments)}}
-    for name, arguments in CALLS[:2]
+CALLS = [("get_tide-2", AWKWARD), ("now", {}), ("get_tide-2", {"code": "Tromsø"})]
+WRITES = [
+    ("write", {"lines": [1, 2], "mode": 6, "path": "a.txt", "text": "One"}),
+    ("write", {"lines": [3], "mode": 7, "path": "b.txt", "text": "Two\nTromsø"}),
 ]
+TOOLS = [tool("get_tide-2", **AWKWARD), tool("now"), tool("write", **WRITES[0][1])]
+
+# The tokens at which real models stop. An engine does not pass them on.
+STOP = re.compile(
+    r"</s>|<\|(im_end|eot_id|eom_id|eot|end|eos|eom|call|calls|stop|endoftext|end_of_text|role_end|message_sep"
+    r"|END_OF_TURN_TOKEN|START_OF_TURN_TOKEN)\|>|<｜end▁of▁sentence｜>|\[e~\[|\[\|endofturn\|\]|<\|tool_response>"
+    r"|<(end_of_turn|end_of_sentence|seed:eos|sep|SPECIAL_12|/assistant|turn\|)>|<\|END_RESPONSE\|>"
+)
+PIECE = re.compile(r"\s*(<[^<>\s]+>|\[[A-Z_/]+\]|\w+|\S)")
 
 
 @cache
 def templates():
-    found = {}
-    for name, source in corpus_texts("jinja/*.jinja").items():
-        try:
-            found[name] = chatplate.Template(source, special_tokens=SPECIAL_TOKENS)
-        except chatplate.Error:
-            continue
-    return found
+    made = {
+        name: outcome(chatplate.Error, chatplate.Template, source, special_tokens=SPECIAL_TOKENS)
+        for name, source in corpus_texts("jinja/*.jinja").items()
+    }
+    return {name: template for name, template in made.items() if template}
 
 
-def after_question(template, turns, **options):
-    try:
-        return template.render([QUESTION, *turns], **options).rpartition(QUESTION["content"])[2]
-    except chatplate.Error:
-        return ""
+def rendered(template, turns, **options):
+    return (
+        outcome(Exception, transformers_render, template.script.source, [QUESTION, *turns], **options) or ""
+    )
 
 
-def calling(calls):
-    written = [
-        {"id": f"functions.{name}:{place}", "function": {"name": name, "arguments": arguments}}
-        for place, (name, arguments) in enumerate(calls)
-    ]
-    return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", **c} for c in written]}
+def prompt_and_reply(template, turn, last_word, **options):
+    """The prompt, and what the turn adds to it up to the stop token. None if `last_word` is not written."""
+    prompt = rendered(template, [], add_generation_prompt=True, **options)
+    ours, theirs = (
+        text.rpartition(QUESTION["content"])[2] for text in (rendered(template, [turn], **options), prompt)
+    )
+    if not prompt or last_word not in ours:
+        return None
+    pairs = zip(PIECE.finditer(ours), PIECE.finditer(theirs), strict=False)
+    shared = [mine.end() for mine, _ in takewhile(lambda pair: pair[0][1] == pair[1][1], pairs)]
+    reply = ours[shared[-1] if shared else 0 :]
+    # Command R+ has instructions before the header of its prompt, so the two part ways early.
+    if (first := PIECE.match(reply))[1][0] == "<" and prompt.endswith(first[1]):
+        reply = reply[first.end() :]
+    stop = STOP.search(reply, reply.rindex(last_word))
+    return prompt, reply[: stop.start() if stop else None]
 
 
-def writes_calls(template):
-    return "Tromsø" in after_question(template, [calling([("get_tide-2", {"code": "Tromsø"})])], tools=TOOLS)
+def own_calls(template, calls):
+    """As many of the calls as the template takes in a turn, the prompt, and the reply."""
+    for chosen in (calls, calls[-1:], calls[:1]):
+        for spell in (dict, lambda arguments: json.dumps(arguments, ensure_ascii=False)):
+            for id, content in (("call0000{1}", ""), ("call0000{1}", None), ("functions.{0}:{1}", "")):
+                written = [
+                    {
+                        "id": id.format(name, place),
+                        "type": "function",
+                        "function": {"name": name, "arguments": spell(given)},
+                    }
+                    for place, (name, given) in enumerate(chosen)
+                ]
+                turn = {"role": "assistant", "content": content, "tool_calls": written}
+                for tools in (TOOLS, [tool("now")], None):  # some refuse nested schemas, or all tools
+                    found = prompt_and_reply(template, turn, "Troms", tools=tools)
+                    if found and chosen[0][0] in found[1]:
+                        return chosen, *found
+    return None
 
 
-def reply_of(template, calls):
-    """The prompt, and the calls as a model would write them after it."""
-    prompt, reasoning = template.render([QUESTION], tools=TOOLS), template.format.reasoning
-    turn = after_question(template, [calling(calls)], tools=TOOLS)
-    reply = reply_in(turn, after_question(template, [], tools=TOOLS), reasoning)
-    # Some templates ask for the next reply whether or not they are told to.
-    always = template.format.layout and template.format.layout.ending
-    reply = reply.removesuffix(always or "").removesuffix((always or "").rstrip())
-    return prompt, (reasoning.close if reasoning and reasoning.is_open_after(prompt) else "") + reply
+@cache
+def writers():
+    """The templates that write a call."""
+    candidates = {name: one for name, one in templates().items() if "tool_calls" in one.script.source}
+    return {name: one for name, one in candidates.items() if own_calls(one, CALLS[-1:])}
 
 
-def calls_in(message):
-    functions = [call["function"] for call in message.get("tool_calls", ())]
-    return json.dumps([(one["name"], json.loads(one["arguments"])) for one in functions])
+def test_replies_from_other_parsers_tests_give_the_expected_message():
+    rows = [json.loads(line) for line in corpus_texts("replies.jsonl")["replies.jsonl"].splitlines()]
+    faults = []
+    for row in rows:
+        template, expected = templates()[row["template"]], row["expected"]
+        prompt = template.prompt(
+            row.get("messages", [QUESTION]),
+            row["tools"] or None,
+            variables=row["variables"] or None,
+            continue_final_message="messages" in row,
+        )
+        message = prompt.parser().parse(row["reply"])
+        assert streamed(prompt.parser(), row["reply"]) == message
+        calls = [(call["name"], call["arguments"]) for call in expected["tool_calls"]]
+        found = message["content"] or "", message.get("reasoning_content", ""), calls_in(message)
+        if found != (expected["content"], expected["reasoning_content"], calls):
+            faults.append((row, message))
+    assert faults == []
 
 
-def call_faults():
-    faults, writers = {}, {name: one for name, one in templates().items() if writes_calls(one)}
-    for name, template in writers.items():
-        if problem := calls_problem(template.format):
-            faults[name] = problem
-            continue
-        # Some templates leave a null out.
-        given = {
-            k: v for k, v in ARGUMENTS.items() if v is not None or "limit" in reply_of(template, CALLS[:1])[1]
-        }
-        calls = CALLS if template.format.tools.parallel else CALLS[:1]
-        prompt, reply = reply_of(template, calls)
-        message = template.parse(reply, prompt, TOOLS)
-        if calls_in(message) != json.dumps([(calls[0][0], given), *calls[1:]]) or message["content"]:
-            faults[name] = (reply, message)
-    return faults, len(writers)
+def test_a_templates_own_calls_parse_back_without_the_stop_token():
+    faults = {}
+    for name, template in writers().items():
+        # A template that takes one call gets the awkward one.
+        several = own_calls(template, CALLS)
+        one = own_calls(template, [("get_tide-2", {**AWKWARD, "year": "Tromsø"})])
+        for calls, prompt, reply in (several, one):
+            message = template.parse(reply, prompt, TOOLS)
+            if json.dumps(calls_in(message)) != json.dumps(calls) or message["content"]:
+                faults[name] = (reply, message)
+    assert len(writers()) > 150
+    assert faults == {}
 
 
-def reasoning_faults():
-    faults, total = {}, 0
-    answer = {"role": "assistant", "content": "At noon.", "reasoning_content": THOUGHT}
-    for name, template in templates().items():
-        switch = template.format.reasoning and template.format.reasoning.switch
-        variables = {switch.variable: switch.on} if switch else None
-        turn = after_question(template, [answer], variables=variables)
-        if THOUGHT not in turn:
-            continue
-        total += 1
-        reply = beyond(turn, after_question(template, [], variables=variables))
-        message = template.parse(reply, template.render([QUESTION], variables=variables))
-        if {**message, "content": message["content"].rstrip()} != answer:
-            faults[name] = (reply, message)
-    return faults, total
-
-
-def test_calls_parse_back_or_the_template_says_that_they_cannot():
-    faults, total = call_faults()
-    assert {name: fault for name, fault in faults.items() if not isinstance(fault, str)} == {}
-    assert len(faults) <= 0.01 * total
+def test_deleting_a_marker_never_gives_a_valid_call_with_other_values():
+    faults, tried = {}, 0
+    for name, template in writers().items():
+        calls, prompt, reply = own_calls(template, WRITES)
+        for damaged in without_each_marker(reply):
+            for tools in (TOOLS, None):
+                found, tried = calls_in(template.parse(damaged, prompt, tools)), tried + 1
+                whole = calls_in(template.parse(reply, prompt, tools))
+                if any(call[1] != BROKEN and call not in (calls if tools else whole) for call in found):
+                    faults[name] = (damaged, found)
+    assert tried > 2000
+    assert faults == {}
 
 
 def test_reasoning_parses_back():
-    faults, total = reasoning_faults()
-    assert total > 0
+    faults, total = {}, 0
+    answer = {"role": "assistant", "content": "At noon.", "reasoning_content": THOUGHT}
+    for name, template in templates().items():
+        if not re.search("reasoning_content|thinking", template.script.source):
+            continue
+        switch = template.format.reasoning and template.format.reasoning.switch
+        variables = {switch.variable: switch.on} if switch else None
+        found = prompt_and_reply(template, {**answer, "thinking": THOUGHT}, "At noon.", variables=variables)
+        if found and THOUGHT in found[1]:
+            total += 1
+            message = template.parse(found[1], found[0])
+            if {**message, "content": message["content"].strip()} != answer:
+                faults[name] = (found[1], message)
+    assert total > 50
     assert faults == {}
 
 
 def test_a_plain_answer_is_content():
     faults = {}
     for name, template in templates().items():
-        turn = after_question(template, [{"role": "assistant", "content": "At noon."}])
-        if "At noon." in turn and after_question(template, []):
-            prompt, reasoning = template.render([QUESTION]), template.format.reasoning
-            close = reasoning.close if reasoning and reasoning.is_open_after(prompt) else ""
-            message = template.parse(close + "At noon." + "".join(template.stop[:1]), prompt)
-            if message != {"role": "assistant", "content": "At noon."}:
+        if prompt := outcome(chatplate.Error, template.prompt, [QUESTION]):
+            reply = prompt.parser().answer_opening + "At noon." + "".join(template.stop[:1])
+            if (message := prompt.parser().parse(reply)) != {"role": "assistant", "content": "At noon."}:
                 faults[name] = message
     assert faults == {}
 
 
-def test_a_forced_call_is_parsed_from_what_follows_its_opening():
-    faults = {}
+def test_a_call_that_is_opened_by_hand_parses_on_every_template():
+    faults, (function, arguments) = {}, CALLS[0]
     for name, template in templates().items():
-        if calls_problem(template.format) or not writes_calls(template):
-            continue
-        prompt, reply = reply_of(template, CALLS[2:])
-        opening = call_opening(template.format, prompt)
-        # The name is also in the id, which comes first in some formats and stands for the name in others.
-        is_after_id = re.search("{{id}}.*{{name}}", template.format.tools.before, re.S)
-        rest = reply[(reply.rindex if is_after_id else reply.index)("get_tide-2") :]
-        if "{{name}}" in template.format.tools.after:
-            rest = 'get_tide-2", "arguments": {"count": 0}}' + template.format.tools.after.rpartition("}")[2]
-        message = template.parse(opening + rest, prompt, TOOLS)
-        if calls_in(message) != json.dumps(CALLS[2:]) or message["content"]:
-            faults[name] = (opening, rest, message)
+        if prompt := outcome(chatplate.Error, template.prompt, [QUESTION], TOOLS):
+            syntax = prompt.format.calls.syntax
+            rest = syntax.arguments.write(arguments) + syntax.close(function) + syntax.closing
+            message = prompt.parser().parse(call_opening(prompt.format, prompt.text, function) + rest)
+            if json.dumps(calls_in(message)) != json.dumps(CALLS[:1]) or message["content"]:
+                faults[name] = (rest, message)
     assert faults == {}

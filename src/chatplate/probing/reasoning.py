@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from chatplate.conversation import Message
 from chatplate.conversation.samples import ANSWER, ANSWERING, ASKING, TOOLS, calling, results
-from chatplate.probing.alignment import beyond, first_atom
+from chatplate.probing.alignment import ANY, beyond, first_atom
 from chatplate.probing.markers import MARKER, shared_start
 from chatplate.probing.prober import Prober, after_question
 
@@ -14,8 +15,25 @@ _THOUGHT, _OLD_THOUGHT = "Tzqthought", "Tzqearlier"
 _ABOUT_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
 _EMPTY_PAIR = re.compile(rf"((?:{MARKER.pattern})\w*\s*)(?=({MARKER.pattern}))")
 _NEGATED = re.compile("(skip|disable|no)_")
-# A template that only cuts reasoning out of old answers shows its tags in no other way than by cutting them.
-_USUAL_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+# For a template that only asks for reasoning in its system text, or only cuts it out of old answers.
+_USUAL_TAGS = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("Here is my thought process:", "Here is my response:"),  # Granite 3.2
+)
+# What models write around an answer and their templates do not, by a marker in the template's source.
+_ANSWER_OPENERS = {
+    "<response></response>": ["<response>"],  # Granite 3.3
+    "<|channel|>": [  # gpt-oss
+        f"<|channel|>final{ANY}<|message|>",
+        f"<|channel|>{ANY}<|channel|>final<|message|>",
+        "<|channel|>commentary<|message|>",
+    ],
+}
+_STRAYS = {
+    "<response></response>": ["</response>"],
+    "<channel|>": ["<|channel>thought", "<channel|>"],
+}  # and Gemma 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +60,8 @@ class ReasoningFormat:
     empty: str = ""  # what stands for the block in a final message that has no reasoning
     opened: bool = False  # the default generation prompt leaves the block open
     switch: Switch | None = None
+    answer_openers: tuple[str, ...] = ()  # other ways to open the answer after it
+    strays: tuple[str, ...] = ()  # markers that mean nothing at the end of a reply
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -77,7 +97,8 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
 
     history = [_thinking(ANSWERING, _OLD_THOUGHT), ASKING, _thinking(ANSWERING)]
     chat = prober.render([ASKING, *history], variables=variables) or ""
-    call = after_question(prober, [_thinking(calling(1)), *results(1)], tools=TOOLS, variables=variables)
+    after_call = partial(after_question, prober, [_thinking(calling(1)), *results(1)], variables=variables)
+    call = after_call(tools=TOOLS) or after_call()
     seen = {"last": _THOUGHT in chat, "calls": _THOUGHT in call, "earlier": _OLD_THOUGHT in chat}
 
     tags = (
@@ -86,6 +107,7 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         or _call_tags(call, prompt_on)
         or _prompted_tags(prompt_on, prompt, plain, switch.prompt_off if switch else "", call)
         or _stripped_tags(prober)
+        or _instructed_tags(prober.render([ASKING], variables=variables) or "")
     )
     if tags is None:
         return None
@@ -95,7 +117,13 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         empty=_empty_block(plain, *tags),
         opened=ReasoningFormat(*tags).is_open_after(prompt),
         switch=switch,
+        answer_openers=_by_marker(_ANSWER_OPENERS, prober.renderer.script.source),
+        strays=_by_marker(_STRAYS, prober.renderer.script.source),
     )
+
+
+def _by_marker(table: dict[str, list[str]], source: str) -> tuple[str, ...]:
+    return tuple(text for marker, texts in table.items() if marker in source for text in texts)
 
 
 def _empty_block(lead: str, opening: str, closing: str) -> str:
@@ -202,3 +230,7 @@ def _stripped_tags(prober: Prober) -> tuple[str, str] | None:
         if ANSWER in chat and _THOUGHT not in chat:
             return opening, closing
     return None
+
+
+def _instructed_tags(prompt: str) -> tuple[str, str] | None:
+    return next((tags for tags in _USUAL_TAGS if all(tag in prompt for tag in tags)), None)

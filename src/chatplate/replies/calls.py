@@ -1,115 +1,192 @@
-"""Reads one tool call, as a template writes it."""
+"""Reads one tool call, in one syntax."""
 
 import json
 import re
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.probing.alignment import ID, NAME, markers_in
-from chatplate.probing.calls import ToolFormat
-from chatplate.replies.literals import Literals
-from chatplate.replies.pairs import PairReader
-from chatplate.replies.phrases import any_of
-from chatplate.replies.scanner import Malformed, Reading, Scanner
+from chatplate.probing.alignment import INDEX, NAME, SLOT, first_atom, markers_in
+from chatplate.probing.calls import CallSyntax
+from chatplate.replies.keywords import KeywordReader
+from chatplate.replies.literals import QUOTES, Literals
+from chatplate.replies.phrases import Choice, any_of
+from chatplate.replies.scanner import Malformed, Reading, Scanner, Write
 from chatplate.replies.schemas import Offer
-
-# Where a template writes only a call's id, the model puts the function's name in it.
-NAMING_ID = f"functions.{NAME}:0"
-_NAME_IN_ID = re.compile(r"(?:functions\.)?(.+):\d+")
+from chatplate.replies.tags import TagReader
+from chatplate.replies.values import Members
 
 # Models mix these up with the template's own keys.
 _USUAL_KEYS = {"name": "name", "arguments": "arguments", "parameters": "arguments", "id": "id", "type": ""}
+_NAME_IN_ID = re.compile(r"[\w./-]+:\d+")  # Kimi K2: `functions.tide:0`
+_EXTRA_BRACES = re.compile(r"[\s}]*")
+_MORE_ARGUMENTS = re.compile(r"""["']|,\s*["']""")
+
+# Starts a call with this name and id, and returns what takes its arguments: all but their outer braces.
+Begin = Callable[[str, str | None], Write]
 
 
-class Call(NamedTuple):
-    name: str
-    arguments: str  # a JSON object
-    id: str | None  # as the model wrote it
+class Opener(NamedTuple):
+    """One spelling of a call's start. It ends at the opening brace of an envelope, or at the arguments."""
 
-
-class _Envelope(NamedTuple):
-    """A call that is one JSON object, name and all."""
-
-    before: str  # up to its opening brace
-    after: str  # from its closing brace on
-    roles: dict[str, str]  # what each key holds. Empty if the key is the function's name
+    reader: "CallReader"
+    text: str
+    is_marked: bool  # it cannot be prose, so a name that was not offered does not make it content
+    follows_text: bool  # otherwise it counts only at the start of the answer, or after a call
+    is_short: bool = False  # it ends at the name, as `[TOOL_CALLS]tide` does with no `[ARGS]`
 
 
 class CallReader:
-    def __init__(self, tools: ToolFormat) -> None:
-        self._envelope = envelope = _envelope(tools)
-        self._literals = Literals(loose=tools.arguments.style == "python")
-        self._pairs = PairReader(tools) if tools.arguments.style == "pairs" else None
-        self._after = any_of(envelope.after if envelope else tools.after)
-        self._marked = bool(markers_in(tools.opening + tools.before))
-        self.before = envelope.before if envelope else tools.before  # `read` starts after this
-        roles = envelope.roles if envelope else {}
-        self.name_key = next((key for key, role in roles.items() if role == "name"), "name")
+    def __init__(self, syntax: CallSyntax, takes_any_name: bool = True) -> None:
+        self.syntax = syntax
+        self._takes_any_name = takes_any_name
+        self._literals = Literals(python=syntax.arguments.style == "python")
+        envelope = syntax.envelope
+        self._before = envelope.before if envelope else syntax.before
+        after = envelope.after if envelope else syntax.after
+        if syntax.arguments.style == "pairs" and not syntax.arguments.is_tagged:
+            after = after.lstrip().removeprefix(first_atom(after))  # the bracket is read with the arguments
+        # Any of these ends a call, so one that the model leaves out is not missed.
+        self.ends = [after, *after.splitlines(), *filter(lambda _: "`" in after, markers_in(after))]
+        self._ends = any_of(*self.ends)
+        self.closings = [syntax.closing, *markers_in(syntax.closing)[-1:]]
 
-    def read(self, scan: Scanner, opener: re.Match[str], offer: Offer) -> Reading[Call]:
-        slots = opener.groupdict()
-        if self._envelope:
-            call = yield from self._enveloped(scan, self._envelope.roles, offer)
-        else:
-            name = slots.get("name") or _name_in(slots.get("id", ""))
-            schema = offer.schema(name)
-            if self._pairs:
-                return Call(name, (yield from self._pairs.read(scan, schema)), slots.get("id"))
-            call = Call(name, (yield from self._arguments(scan)), slots.get("id"))
-        if self._after.phrases[0].start:  # otherwise the call is whole, and need not wait for more
-            yield from scan.expect(self._after)
-        return call
+    @cached_property
+    def openers(self) -> list[Opener]:
+        """The spellings of a first call, with the slips that models make."""
+        syntax, before = self.syntax, self._before
+        is_marked = bool(syntax.marker)
+        leads = {syntax.opening: is_marked}
+        if syntax.after_content is not None:
+            # Functionary 3.2 has no marker, but `>>>` after text.
+            leads.setdefault(syntax.after_content, is_marked or bool(syntax.after_content.strip()))
+        if is_marked:
+            leads.setdefault(syntax.opening.rstrip().removesuffix("["), True)  # a lone call, with no list
+        texts = [(lead + before, follows_text) for lead, follows_text in leads.items()]
+        if is_marked and syntax.envelope and not syntax.opening.rstrip().endswith("["):
+            texts.append((syntax.opening + before[:-1] + "[{", True))  # a list, where none belongs
+        # Qwen3-Coder leaves out `<tool_call>` before `<function=`, and DeepSeek the marker of the section.
+        inner = before.lstrip().removeprefix(syntax.marker).lstrip()
+        if is_marked and not syntax.envelope and re.match(r"<\W*\w", inner) and NAME in inner:
+            texts.append((inner, True))
+        openers = [Opener(self, text, is_marked, follows) for text, follows in texts if text.strip()]
+        return openers + self._shortened(openers)
 
-    def _enveloped(self, scan: Scanner, roles: dict[str, str], offer: Offer) -> Reading[Call]:
-        fields: dict[str, str] = {}
+    @cached_property
+    def sequels(self) -> list[Opener]:
+        """The spellings of a further call, which need no marker of their own."""
+        own = Opener(self, self.syntax.separator + self._before, bool(self.syntax.marker), False)
+        bare = [Opener(self, sign + "{", False, False) for sign in ("", ",", ";") if self.syntax.envelope]
+        return [own, *self._shortened([own]), own._replace(text=self._before), *bare]
+
+    def _shortened(self, openers: list[Opener]) -> list[Opener]:
+        cuts = [(one, re.match(rf".*?{re.escape(NAME)}(?!:)", one.text, re.DOTALL)) for one in openers]
+        return [
+            one._replace(text=cut[0], is_short=True)
+            for one, cut in cuts
+            if cut and one.is_marked and cut[0] != one.text.rstrip() and '{"' not in SLOT.sub("", cut[0])
+        ]
+
+    @cached_property
+    def _pairs(self) -> TagReader | KeywordReader | None:
+        if self.syntax.arguments.is_tagged:
+            openers = [one.text for one in (*self.openers, *self.sequels) if not one.is_short]
+            return TagReader(self.syntax, list(filter(str.strip, self.ends + self.closings)), openers)
+        return KeywordReader(self.syntax) if self.syntax.arguments.style == "pairs" else None
+
+    @cached_property
+    def _argument_starts(self) -> Choice:
+        return self._pairs.starts if self._pairs else any_of("{", '"{')
+
+    def read(
+        self, scan: Scanner, opener: Opener, match: re.Match[str], offer: Offer, begin: Begin
+    ) -> Reading[None]:
+        """Raises Malformed: before `begin` if this is no call, and after it if the call is broken."""
+        if self.syntax.envelope:
+            yield from self._enveloped(scan, opener, offer, begin)
+            return
+        name = match["name"]
+        yield from scan.space()
+        has_arguments = yield from scan.peek(self._argument_starts)
+        is_offered = offer.has(name)
+        may_be_call = is_offered or (self._takes_any_name and (opener.is_marked or offer.may_have(name)))
+        if not ((opener.is_marked and is_offered) or (has_arguments and may_be_call and not opener.is_short)):
+            raise Malformed
+        named = _NAME_IN_ID.search(match[0]) if f"{NAME}:{INDEX}" in self._before else None
+        write = begin(name, named[0] if named else match.groupdict().get("id"))
+        if self._pairs:
+            members = Members(offer.schema(name), write)
+            yield from self._pairs.read(scan, members)
+            members.check()
+        elif has_arguments or not (yield from scan.peek(self._ends)):
+            yield from self._arguments(scan, write)
+            yield from self._check_end(scan)
+
+    def _enveloped(self, scan: Scanner, opener: Opener, offer: Offer, begin: Begin) -> Reading[None]:
+        own = self.syntax.envelope.roles if self.syntax.envelope else {}
+        roles, fields = own | _USUAL_KEYS | own, dict[str, str]()
+        early: list[str] = []  # arguments that came before the name
+        write: Write | None = None
+
+        def begin_if_sure() -> Write | None:
+            """With no marker, `{"name": "tide"}` may be an answer. Its arguments make it a call."""
+            name = fields.get("name")
+            if write or name is None or not (opener.is_marked or "arguments" in fields):
+                return write
+            if not name or not (opener.is_marked or offer.may_have(name)):
+                raise Malformed
+            started = begin(name, fields.get("id"))
+            started("".join(early))
+            return started
+
         while True:
-            key = json.loads((yield from self._literals.key(scan)))
-            role = roles.get(key) if roles else "arguments"
+            key = yield from self._literals.key(scan)
+            role = roles.get(key) if own else "arguments"
             if role is None or (role and role in fields):
                 raise Malformed
-            if not roles:
-                offer.schema(fields.setdefault("name", key))
-            fields[role] = yield from self._arguments(scan) if role == "arguments" else self._label(scan)
-            if role == "name":
-                offer.schema(fields[role])
-            if (yield from scan.punctuation(",}")) == "}":
+            if role == "arguments":
+                fields |= {"arguments": ""} if own else {"arguments": "", "name": key}
+                write = begin_if_sure()
+                yield from self._arguments(scan, write or early.append)
+            else:
+                fields[role] = yield from self._label(scan)
+                write = begin_if_sure()
+            if (yield from scan.punctuation(",}")) == "}" or (yield from scan.space()) == "}":
                 break
-        if "name" not in fields or not (self._marked or "arguments" in fields):
+        if not write:
             raise Malformed
-        return Call(fields["name"], fields.get("arguments", "{}"), fields.get("id"))
+        yield from self._check_end(scan)
 
     def _label(self, scan: Scanner) -> Reading[str]:
         if (yield from scan.space()) in ("{", "["):
             raise Malformed
-        return str(json.loads((yield from self._literals.value(scan))) or "")
+        pieces: list[str] = []
+        yield from self._literals.value(scan, pieces.append)
+        return str(json.loads("".join(pieces)) or "")
 
-    def _arguments(self, scan: Scanner) -> Reading[str]:
-        if (yield from scan.space()) not in ("{", '"'):
+    def _arguments(self, scan: Scanner, write: Write) -> Reading[None]:
+        first = yield from scan.space()
+        if first in QUOTES:
+            yield from self._arguments_in_string(scan, write)
+        elif not (first == "n" and (yield from scan.literal("null"))):
+            yield from scan.punctuation("{")
+            yield from self._literals.items(scan, "{", write)
+
+    def _arguments_in_string(self, scan: Scanner, write: Write) -> Reading[None]:
+        """As OpenAI's API has them: `"arguments": "{\\"port\\": \\"Oslo\\"}"`."""
+        inner, pieces = Scanner(), list[str]()
+        yield from self._literals.string(scan, (yield from self._literals.open_string(scan)), pieces.append)
+        inner.push("".join(pieces))
+        inner.ended = True
+        if (yield from inner.space()):
+            yield from inner.punctuation("{")
+            yield from self._literals.items(inner, "{", write)
+        if (yield from inner.space()):
             raise Malformed
-        value: str | None = yield from self._literals.value(scan)
-        if value and value.startswith('"'):
-            value = self._literals.whole(json.loads(value) or "{}")
-        if not (value and value.startswith("{")):
+
+    def _check_end(self, scan: Scanner) -> Reading[None]:
+        """A brace too many is dropped at the end. In `{"a": 1}, "b": 2}` it has cut the arguments short."""
+        follows = yield from scan.run(_EXTRA_BRACES)
+        may_go_on = follows in (",", *QUOTES) and not (yield from scan.peek(self._ends))
+        if may_go_on and _MORE_ARGUMENTS.match((yield from scan.ahead(16))):
             raise Malformed
-        return value
-
-
-def _name_in(call_id: str) -> str:
-    found = _NAME_IN_ID.fullmatch(call_id)
-    return found[1] if found else ""
-
-
-def _envelope(tools: ToolFormat) -> _Envelope | None:
-    brace = re.search(r'\{(?=\s*")', tools.before)
-    if tools.arguments.style == "pairs" or not brace:
-        return None
-    text = tools.before + "{}" + tools.after
-    try:
-        members, end = json.JSONDecoder().raw_decode(text, brace.start())
-    except ValueError:
-        return None
-    own = {
-        key: {NAME: "name", ID: "id", "{}": "arguments"}.get(str(value), "") for key, value in members.items()
-    }
-    if "arguments" not in own.values() or not (NAME in own or "name" in own.values()):
-        return None
-    return _Envelope(text[: brace.end()], text[end:], {} if NAME in own else own | _USUAL_KEYS | own)

@@ -1,84 +1,129 @@
-"""What the parser looks for at each place in a reply. It is compiled once for each template."""
+"""What the parser looks for at each place in a reply. It is built once for each template."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from chatplate.format import Format
-from chatplate.probing.alignment import SLOT, markers_in
-from chatplate.replies.phrases import Choice, Phrase, phrase
-from chatplate.replies.syntax import Syntax
+from chatplate.probing.alignment import ID, markers_in
+from chatplate.probing.calls import ToolUse
+from chatplate.replies.boundaries import Boundaries
+from chatplate.replies.calls import CallReader, Opener
+from chatplate.replies.deltas import KEYS
+from chatplate.replies.events import Reasoning, Text
+from chatplate.replies.output import TextKind
+from chatplate.replies.phrases import Choice, Phrase, phrases
 
-CALL, REASONING, ANSWER = "call", "reasoning", "answer"  # each opens what it names
-CLOSE = "close"  # closes reasoning or calls
+# The kinds of phrase. That of a call's start is its `Opener`.
+REASONING, ANSWER = "reasoning", "answer"  # each opens what it names
+CALL_END = "call end"
+CLOSE = "close"  # closes reasoning, or all the calls
 # These two are dropped at the end of a reply and before structure, and are text anywhere else.
 TURN_END, NEW_TURN = "turn end", "new turn"
-
-Offered = Literal["some", "none", "unknown"]
 
 
 class Place(NamedTuple):
     """Text that streams: the content, or the reasoning."""
 
+    kind: TextKind
     key: str  # in a delta
     choice: Choice
     holds_space: bool  # whitespace waits, because it is dropped before some of the phrases
-    doubt: re.Pattern[str]  # finds, in a chunk, whatever cannot be sent on at once
+    doubt: Callable[[str], object]  # finds, in a chunk, whatever cannot be sent on at once
 
 
 class Grammar:
-    def __init__(self, syntax: Syntax, stop: tuple[str, ...], offered: Offered) -> None:
-        self.syntax = syntax
-        reasoning, calls = syntax.reasoning, None if offered == "none" else syntax.calls
+    def __init__(
+        self, boundaries: Boundaries, use: ToolUse | None, stop: tuple[str, ...], knows_tools: bool
+    ) -> None:
+        self.boundaries = boundaries
+        reasoning = boundaries.reasoning
         # Words such as "\nUser:" end a turn only with the line break before them.
         self.stop_leads = {
             text.strip(): text[: len(text) - len(text.lstrip())] for text in stop if not markers_in(text)
         }
-        ends = _phrases(TURN_END, [*stop, *syntax.turn_ends])
-        breaks = _phrases(NEW_TURN, syntax.new_turns)
-        opens = _phrases(REASONING, [reasoning.open] if reasoning else [])
-        closes = _phrases(CLOSE, [reasoning.close] if reasoning else [])
-        openers = calls.openers if calls else []
-        in_text = _phrases(CALL, [text for text in openers if self._can_follow_text(text, offered)])
-        first_calls = _phrases(CALL, openers)
-        at_start = [*_phrases(ANSWER, syntax.answer_openers), *opens, *first_calls, *closes, *breaks, *ends]
-        sequels = [*_phrases(CALL, calls.sequels), *_phrases(CLOSE, calls.closers)] if calls else []
+        ends = phrases(TURN_END, [*stop, *boundaries.turn_ends])
+        breaks = phrases(NEW_TURN, boundaries.new_turns)
+        opens = phrases(REASONING, [reasoning.open] if reasoning else [])
+        closes = phrases(CLOSE, [reasoning.close] if reasoning else [])
+        openers = _openers(use, knows_tools) if use else []
+        # Where a reply is several turns, gpt-oss's `to=functions.tide` is a part of a turn's header.
+        self._in_text = _calls(
+            one for one in openers if one.follows_text and not (breaks and one.text.lstrip()[0].isalnum())
+        )
 
-        self.at_start = Choice(at_start)
-        self.after_call = Choice([*at_start, *sequels])
-        self.at_reasoning_start = Choice([*opens, *closes, *in_text, *ends])
+        self.at_start = Choice(
+            phrases(ANSWER, boundaries.answer_openers), opens, _calls(openers), closes, breaks, ends
+        )
+        self.turn_ends = Choice(ends)
         self.reasoning_close = Choice(closes)
-        holds_space = bool(in_text or breaks or any(self.stop_leads.values()))
-        self.content = _place("content", [*in_text, *breaks, *ends], holds_space)
-        self.reasoning = _place("reasoning_content", [*closes, *ends], holds_space=True)
+        holds_space = bool(self._in_text or breaks or any(self.stop_leads.values()))
+        self.content = _place(Text, Choice(self._in_text, breaks, ends), holds_space)
+        self._at_reasoning_start = Choice(opens, closes, self._in_text, ends)
+        self.after_call, self.after_broken_call = cache(self._after_call), cache(self._after_broken_call)
 
-    def _can_follow_text(self, opener: str, offered: Offered) -> bool:
-        if SLOT.match(opener) or (self.syntax.new_turns and opener[0].isalnum()):
-            return False  # it is a part of a turn's header
-        # With no marker, only an offered name tells a call from prose.
-        return offered == "some" or bool(markers_in(opener))
+    @cached_property
+    def reasoning(self) -> Place:
+        choice = Choice(self.reasoning_close.phrases, self._in_text, self.turn_ends.phrases)
+        return _place(Reasoning, choice, holds_space=True)
+
+    def after(self, kind: Hashable) -> Choice:
+        """What can come right after a phrase of this kind."""
+        if kind == REASONING:
+            return self._at_reasoning_start
+        return self.content.choice if kind == ANSWER else self.at_start
+
+    def _after_call(self, reader: CallReader) -> Choice:
+        ends = [*reader.ends, *(["]"] if reader.syntax.envelope else [])]
+        return Choice(
+            phrases(CLOSE, reader.closings), phrases(CALL_END, ends), self._in_text, _calls(reader.sequels)
+        )
+
+    def _after_broken_call(self, reader: CallReader) -> Choice:
+        """Only a marker shows where a broken call ends."""
+        markers = [marker for text in (*reader.ends, *reader.closings) for marker in markers_in(text)]
+        stops = [one for one in self.turn_ends.phrases if not one.start[:1].isalnum()]
+        return Choice(phrases(CALL_END, markers), self._in_text, self.reasoning_close.phrases, stops)
 
 
-def _phrases(kind: str, texts: Iterable[str]) -> list[Phrase]:
-    return [phrase(kind, text) for text in texts if text.strip()]
+def _openers(use: ToolUse, knows_tools: bool) -> list[Opener]:
+    """A variant with no marker is read only if the tools are known: their names tell it from an answer."""
+    # Without its `[CALL_ID]`, Mistral's name and id run together into what a variant would take for a name.
+    readers = [
+        CallReader(use.syntax),
+        *(CallReader(one, ID not in use.syntax.before) for one in use.variants),
+    ]
+    return [
+        opener
+        for reader in readers
+        for opener in reader.openers
+        if opener.is_marked or knows_tools or reader is readers[0]
+    ]
 
 
-def _place(key: str, phrases: list[Phrase], holds_space: bool) -> Place:
-    choice = Choice(phrases)
-    doubt = choice.starts.pattern + (r"|\s\Z" if holds_space else "")
-    return Place(key, choice, holds_space, re.compile(doubt))
+def _calls(openers: Iterable[Opener]) -> list[Phrase]:
+    """Of two that are spelled alike, the first counts."""
+    spellings: dict[str, Opener] = {}
+    for opener in openers:
+        spellings.setdefault("".join(opener.text.split()), opener)
+    return [phrase for opener in spellings.values() for phrase in phrases(opener, [opener.text])]
 
 
-class _Grammars:
-    def __init__(self, format: Format) -> None:
-        self.syntax = syntax = Syntax(format)
-        self.get = lru_cache(maxsize=16)(lambda stop, offered: Grammar(syntax, stop, offered))
+def _place(kind: TextKind, choice: Choice, holds_space: bool) -> Place:
+    doubt = choice.starts.pattern + (r"|\s\Z" if holds_space else "") + r"|\A\Z"
+    return Place(kind, KEYS[kind], choice, holds_space, re.compile(doubt).search)
 
 
-_KNOWN: WeakKeyDictionary[Format, _Grammars] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Format, Callable[[ToolUse | None, tuple[str, ...], bool], Grammar]] = (
+    WeakKeyDictionary()
+)
 
 
-def grammars_of(format: Format) -> _Grammars:
-    return _KNOWN.get(format) or _KNOWN.setdefault(format, _Grammars(format))
+def grammar_of(format: Format, stop: tuple[str, ...], has_tools: bool | None) -> Grammar:
+    """`has_tools` is None if that is not known."""
+    if format not in _KNOWN:
+        boundaries = Boundaries(format)
+        _KNOWN[format] = lru_cache(maxsize=16)(lambda *key: Grammar(boundaries, *key))
+    return _KNOWN[format](None if has_tools is False else format.calls, stop, bool(has_tools))

@@ -1,44 +1,76 @@
 """Reads one reply, whole or in chunks."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from chatplate.errors import Error
 from chatplate.format import Format
-from chatplate.replies.deltas import Delta, Deltas, deltas_of, message_from
+from chatplate.replies.calls import Opener
+from chatplate.replies.deltas import Delta, deltas_of, message_from
 from chatplate.replies.events import Event, Reasoning, Text
-from chatplate.replies.grammar import ANSWER, CALL, NEW_TURN, REASONING, TURN_END, Place, grammars_of
+from chatplate.replies.grammar import (
+    ANSWER,
+    CALL_END,
+    CLOSE,
+    NEW_TURN,
+    REASONING,
+    TURN_END,
+    Place,
+    grammar_of,
+)
+from chatplate.replies.output import Output
 from chatplate.replies.phrases import Choice, Found
-from chatplate.replies.scanner import Malformed, Reading, Scanner
+from chatplate.replies.scanner import Malformed, Reading, Scanner, Write
 from chatplate.replies.schemas import Offer
 
 
 class ReplyParser:
     """Give it the reply with `parse`, or with `feed` for each chunk and then `finish`.
 
-    `tools` are those that were offered: with None, a call to any name is taken, and with an empty list, none.
+    `events` and `end` do the same in no protocol's shapes. `tools` are those that were offered: None if they
+    are not known, and with an empty list nothing is a call.
     """
 
     def __init__(
         self, format: Format, prompt: str = "", tools: Iterable[Any] | None = None, stop: Sequence[str] = ()
     ) -> None:
         listed = None if tools is None else list(tools)
-        offered = "unknown" if tools is None else "some" if listed else "none"
-        self._grammar = grammars_of(format).get(tuple(stop), offered)
+        self.call_start = 0  # where the latest call's opener is in the reply; negative if in the prompt
+        self._grammar = grammar = grammar_of(format, tuple(stop), None if tools is None else bool(listed))
         self._offer = Offer(listed)
         self._scan = Scanner()
-        self._deltas = Deltas(prompt)
+        self._out = Output(prompt)
+        self._place = grammar.content
         self._flowing: Place | None = (
             None  # set while a chunk with nothing doubtful in it can go straight out
         )
+        self._flowed: list[str] = []
+        self._is_in_answer = self._is_in_call = False
+        self._takes_drafts = True
 
-        syntax = self._grammar.syntax
-        self._reading = self._read(
-            maybe_reasoning=not prompt and bool(syntax.reasoning and syntax.reasoning.opened)
-        )
-        if begun := syntax.reply_so_far(prompt):
-            self.events(begun)
-            self._deltas.skip(sum(map(len, self._scan.log)) + len(self._scan.text) - self._scan.position)
+        reasoning = grammar.boundaries.reasoning
+        self._reading = self._read(maybe_reasoning=not prompt and bool(reasoning and reasoning.opened))
+        if begun := grammar.boundaries.reply_so_far(prompt):
+            scan = self._scan
+            scan.offset = -len(begun)
+            scan.push(begun)
+            next(self._reading)
+            self._out.leave_out_prompt(
+                sum(map(len, scan.log)) + len(scan.text) - scan.position, self._is_in_call
+            )
+
+    @property
+    def in_reasoning(self) -> bool:
+        """Whether the reply so far has left its reasoning open."""
+        return self._place is not self._grammar.content
+
+    @property
+    def answer_opening(self) -> str:
+        """What to add to the reply so far, so that the next text is the final answer."""
+        boundaries = self._grammar.boundaries
+        close = boundaries.reasoning.close if boundaries.reasoning and self.in_reasoning else ""
+        return close + ("" if self._is_in_answer else boundaries.answer_opening)
 
     def parse(self, reply: str) -> dict[str, Any]:
         """An OpenAI assistant message."""
@@ -46,7 +78,10 @@ class ReplyParser:
 
     def feed(self, chunk: str) -> list[Delta]:
         """The OpenAI deltas that this chunk makes certain."""
-        return deltas_of(self.events(chunk))
+        if (place := self._flowing) and not place.doubt(chunk):
+            self._flowed.append(chunk)
+            return [{place.key: chunk}]
+        return deltas_of(self._push(chunk))
 
     def finish(self) -> list[Delta]:
         """The deltas that were held back."""
@@ -54,37 +89,53 @@ class ReplyParser:
 
     def events(self, chunk: str) -> list[Event]:
         """The events that this chunk makes certain."""
-        if (place := self._flowing) and not place.doubt.search(chunk):
-            return [Text(chunk) if place.key == "content" else Reasoning(chunk)] if chunk else []
-        if self._scan.ended:
-            raise Error("this parser has finished its reply: make a new one for each reply")
-        self._scan.push(chunk)
-        next(self._reading)
-        return self._deltas.take()
+        if (place := self._flowing) and not place.doubt(chunk):
+            self._flowed.append(chunk)
+            return [place.kind(chunk)]
+        return self._push(chunk)
 
     def end(self) -> list[Event]:
         """The events that were held back."""
         self._scan.ended = True
         next(self._reading, None)
-        return self._deltas.take()
+        return self._out.take()
+
+    def _push(self, chunk: str) -> list[Event]:
+        if self._scan.ended:
+            raise Error("this parser has finished its reply: make a new one for each reply")
+        if self._flowed:
+            text = "".join(self._flowed)
+            self._flowed.clear()
+            self._scan.offset += len(text)
+            if self._place.kind is Text:
+                self._out.content.append(text)
+        self._scan.push(chunk)
+        next(self._reading)
+        return self._out.take()
 
     def _read(self, maybe_reasoning: bool) -> Reading[None]:
-        grammar = self._grammar
+        grammar, scan, out = self._grammar, self._scan, self._out
         if maybe_reasoning:
             yield from self._read_unannounced_reasoning()
-        first, place = grammar.at_start, grammar.content
-        while found := (yield from self._read_text(place, first)):
-            first, place = grammar.at_start, grammar.content
-            if found.kind == CALL:
-                if not (yield from self._read_call(found)):
-                    first = place.choice
+        first = grammar.at_start
+        while found := (yield from self._read_text(self._place, first)):
+            if not isinstance(found.kind, Opener):
+                self._is_in_answer = found.kind == ANSWER
+                self._place = grammar.reasoning if found.kind == REASONING else grammar.content
+                first = grammar.after(found.kind)
+            elif self.in_reasoning and out.is_writing:
+                if not (self._takes_drafts and (yield from self._read_drafted_calls(found))):
+                    out.text(Reasoning, scan.take())
+                    first = self._place.choice
                     continue
-                first = grammar.after_call
-            elif found.kind == REASONING:
-                first, place = grammar.at_reasoning_start, grammar.reasoning
-            elif found.kind == ANSWER:
-                first = place.choice
-            self._deltas.structure(self._scan.take())
+                first = grammar.at_start
+            elif not out.is_in_code() and (yield from self._read_calls(found)):
+                self._place, first = grammar.content, grammar.at_start
+            else:
+                out.text(self._place.kind, scan.take())
+                first = self._place.choice
+                continue
+            out.structure(scan.take())
 
     def _read_unannounced_reasoning(self) -> Reading[None]:
         """The prompt is not known, and by default it opens the reasoning: only a closing tag can tell."""
@@ -93,18 +144,18 @@ class ReplyParser:
         if (yield from scan.peek(grammar.at_start)):
             return
         try:
-            yield from scan.until(grammar.reasoning_close)
+            yield from scan.until(grammar.reasoning_close, len)
         except Malformed:
-            scan.rewind()
+            scan.put_back(scan.take())
         else:
-            self._deltas.text(grammar.reasoning.key, scan.take().strip())
+            self._out.text(Reasoning, scan.take().strip())
 
     def _read_text(self, place: Place, choice: Choice) -> Reading[Found | None]:
-        """Streams text up to the next structure. `choice` holds until there is some text."""
+        """Streams text up to the next structure, which it reads. `choice` holds until there is some text."""
         scan = self._scan
         turn_end = None  # where in the log the markers start that may prove to be the reply's end
         while True:
-            in_text = choice is place.choice and self._deltas.is_writing and not scan.log
+            in_text = choice is place.choice and self._out.is_writing and not scan.log
             while scan.position == len(scan.text) and not scan.ended:
                 self._flowing = place if in_text else None
                 yield
@@ -122,10 +173,11 @@ class ReplyParser:
             elif found or scan.position < len(scan.text):
                 if not found:
                     scan.skip_to(place.choice.starts, leave_space=place.holds_space)
-                self._deltas.text(place.key, scan.take())
+                self._out.text(place.kind, scan.take())
+                self._is_in_answer |= place.kind is Text
                 choice, turn_end = place.choice, None
             elif scan.ended:
-                self._deltas.text(place.key, self._without_end(turn_end))
+                self._out.text(place.kind, self._without_end(turn_end))
                 return None
 
     def _without_end(self, turn_end: int | None) -> str:
@@ -139,13 +191,73 @@ class ReplyParser:
         lead = self._grammar.stop_leads.get(end.match[0])
         return not lead or "".join(self._scan.log[max(0, mark - len(lead)) : mark]).endswith(lead)
 
-    def _read_call(self, opener: Found) -> Reading[bool]:
-        """What turns out not to be a call is content."""
-        calls = self._grammar.syntax.calls
-        assert calls
-        try:
-            self._deltas.call((yield from calls.reader.read(self._scan, opener.match, self._offer)))
-        except Malformed:
-            self._deltas.text(self._grammar.content.key, self._scan.take())
+    def _read_drafted_calls(self, opener: Found) -> Reading[bool]:
+        """In reasoning, calls count only if the reply ends with them: Qwen3.5 can forget `</think>`."""
+        scan, out, grammar = self._scan, self._out, self._grammar
+        before = "".join(scan.log[:-1])
+        out.begin_draft()
+        is_call = yield from self._read_calls(opener)
+        while (follows := (yield from scan.space())) and (yield from scan.match(grammar.turn_ends)):
+            pass
+        text = scan.take()
+        # A call that breaks off can run on past the end of the reasoning.
+        close = grammar.reasoning_close.find(text, len(before))
+        keep = is_call and not follows and close < 0
+        if keep:
+            out.text(Reasoning, before)
+            self._place = grammar.content
+        elif close >= 0:
+            scan.put_back(text[close:])
+            text = text[:close]
+            self._takes_drafts = False  # so that no text is read more than twice
+        out.end_draft(keep)
+        scan.put_back(text[len(text.rstrip()) :] if not keep else "")
+        scan.log.append(text.rstrip())
+        return keep
+
+    def _read_calls(self, found: Found) -> Reading[bool]:
+        """Reads calls for as long as they follow one another. False if the first proves to be no call."""
+        scan = self._scan
+        if not (yield from self._read_call(found)):
             return False
+        assert isinstance(found.kind, Opener)
+        choice = self._grammar.after_call(found.kind.reader)
+        while True:
+            mark = len(scan.log)
+            yield from scan.space()
+            following = yield from scan.match(choice)
+            if following and following.kind == CLOSE:
+                return True
+            if not following or (following.kind != CALL_END and not (yield from self._read_call(following))):
+                scan.put_back(scan.take(mark))
+                return True
+
+    def _read_call(self, found: Found) -> Reading[bool]:
+        """The closing brace is written last, so a broken call's arguments are never valid JSON."""
+        scan, out, opener = self._scan, self._out, found.kind
+        assert isinstance(opener, Opener)
+        start = scan.offset + scan.position - len(found.match[0])
+        written = 0  # the length of the log when arguments were last written
+
+        def write(text: str) -> None:
+            nonlocal written
+            written = len(scan.log)
+            out.arguments(text)
+
+        def begin(name: str, id: str | None) -> Write:
+            self._is_in_call, self.call_start = True, start
+            out.call(name, id)
+            write("{")
+            return write
+
+        try:
+            yield from opener.reader.read(scan, opener, found.match, self._offer, begin)
+            write("}")
+        except Malformed:
+            if not self._is_in_call:
+                return False
+            with suppress(Malformed):
+                yield from scan.until(self._grammar.after_broken_call(opener.reader), len)
+            write("".join(scan.log[written:]).lstrip().rstrip("} \t\r\n"))
+        self._is_in_call = False
         return True

@@ -1,10 +1,10 @@
 """What the offered tools say about a call: which names exist, and which types an argument can have."""
 
 from functools import cached_property
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from chatplate.conversation.plain import plain
-from chatplate.replies.scanner import Malformed
 
 _MAX_OPTIONS = 64  # references can form a cycle
 _KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null"}
@@ -32,6 +32,11 @@ class Schema(NamedTuple):
                 kinds.add("string")
         return kinds | {"number"} if "integer" in kinds else kinds
 
+    def names(self) -> set[str]:
+        """The properties that it declares."""
+        listed = (option.get("properties") for option in self._options())
+        return {name for properties in listed if isinstance(properties, dict) for name in properties}
+
     def member(self, name: str) -> "Schema":
         """The schema of a property or, in an array, of an item."""
         for option in self._options():
@@ -57,7 +62,7 @@ def _lookup(node: Any, *path: str) -> Any:
 
 
 class Offer:
-    """The tools of one request. None means that they are not known, and then any name is taken."""
+    """The tools of one request. None means that they are not known."""
 
     def __init__(self, tools: list[Any] | None) -> None:
         self._tools = tools
@@ -65,14 +70,24 @@ class Offer:
     @cached_property
     def _parameters(self) -> dict[str, Any]:
         functions = (_lookup(tool, "function") or tool for tool in map(_as_data, self._tools or ()))
-        return {str(_lookup(one, "name")): _lookup(one, "parameters") for one in functions}
+        return {
+            str(_lookup(one, "name")): _lookup(one, "parameters") or _lookup(one, "input_schema")
+            for one in functions
+        }
+
+    def has(self, name: str) -> bool:
+        return name in self._parameters
+
+    def may_have(self, name: str) -> bool:
+        return self._tools is None or self.has(name)
 
     def schema(self, name: str) -> Schema:
-        """Raises Malformed for a tool that was not offered."""
-        if not name or (self._tools is not None and name not in self._parameters):
-            raise Malformed
         return Schema(self._parameters.get(name), self._parameters.get(name))
 
 
 def _as_data(tool: Any) -> Any:
+    if isinstance(tool, FunctionType | MethodType):
+        from chatplate.conversation.functions import tool_of
+
+        return tool_of(tool)
     return tool if type(tool) is dict else plain(tool)

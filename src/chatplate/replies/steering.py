@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import astuple
 
-from chatplate.errors import Error
 from chatplate.format import Format
-from chatplate.probing.alignment import ID, INDEX, NAME, markers_in
-from chatplate.replies.calls import NAMING_ID
-from chatplate.replies.deltas import digest
-from chatplate.replies.grammar import grammars_of
+from chatplate.probing.alignment import markers_in
+from chatplate.replies.grammar import grammar_of
+from chatplate.replies.output import digest
 
 
 def calls_problem(format: Format) -> str | None:
-    """Why this template's tool calls cannot be parsed, or None if they can."""
-    return grammars_of(format).syntax.calls_problem
+    """Why the calls that this template writes cannot be parsed, or None."""
+    if format.calls.writes_calls and not format.tools:
+        return "this template writes tool calls in a way that cannot be parsed"
+    return None
 
 
 def needed_markers(format: Format, tokens: Iterable[str] = ()) -> list[str]:
@@ -21,13 +21,20 @@ def needed_markers(format: Format, tokens: Iterable[str] = ()) -> list[str]:
 
     `tokens` are the model's added tokens. They reveal markers with an unusual spelling.
     """
-    syntax = grammars_of(format).syntax
-    texts = [*syntax.answer_openers, *syntax.new_turns]
-    if syntax.reasoning:
-        texts += [syntax.reasoning.open, syntax.reasoning.close]
-    if calls := syntax.calls:
-        texts += [*calls.openers, *calls.sequels, *calls.closers, calls.written.after]
-        texts += [part for part in astuple(calls.written.arguments)[1:-1] if isinstance(part, str)]
+    boundaries = grammar_of(format, (), False).boundaries
+    texts = [*boundaries.answer_openers, *boundaries.new_turns]
+    if boundaries.reasoning:
+        texts += [boundaries.reasoning.open, boundaries.reasoning.close]
+    for calls in (format.calls.syntax, *format.calls.variants):
+        texts += [
+            calls.opening,
+            calls.before,
+            calls.after,
+            calls.separator,
+            calls.closing,
+            calls.after_content or "",
+        ]
+        texts += [part for part in astuple(calls.arguments)[1:-1] if isinstance(part, str)]
     text = "\0".join(texts)
     spelled = {marker for one in texts for marker in markers_in(one)}
     return sorted(spelled.union(token for token in tokens if token.strip() and token in text))
@@ -38,18 +45,7 @@ def call_opening(format: Format, prompt: str, name: str | None = None) -> str:
 
     Give the parser the prompt without this text, and the text as the start of the reply.
     """
-    syntax = grammars_of(format).syntax
-    if syntax.calls is None:
-        raise Error(syntax.calls_problem)
-    written = syntax.calls.written
-    text = written.opening + written.before
-    if NAME not in written.before + written.after:
-        text = text.replace(ID, NAMING_ID)
-    elif NAME not in text:  # the template names the function last, but an object's keys can come in any order
-        text = f'{written.opening}{syntax.calls.reader.before}"{syntax.calls.reader.name_key}": "{NAME}",'
-    text = text.replace(INDEX, "0").replace(ID, digest(prompt)[:9])
-    text = text.replace(NAME, name) if name else text.partition(NAME)[0]
-    if syntax.reasoning and syntax.reasoning.is_open_after(prompt):
-        text = syntax.reasoning.close + text
-    # A space belongs to the token after it.
-    return text.rstrip(" ")
+    text = format.calls.syntax.open(name, id=digest(prompt)[:9])
+    if format.reasoning and format.reasoning.is_open_after(prompt):
+        text = format.reasoning.close + text
+    return text.rstrip(" ")  # a space belongs to the token after it

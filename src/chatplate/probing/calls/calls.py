@@ -109,7 +109,7 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
         parallel=bool(middle),
         after_content=_after_content(render([calling(1, content=ANSWER)]), before, reasoning),
         turn_end=turn_end,
-        end=_end_marker(turn_end, result_format),
+        end=_end_marker(turn_end, plain_end, result_format),
         results=result_format,
         definitions=probe_definitions(prober),
     )
@@ -142,9 +142,11 @@ def _split_turn_end(trail: str, plain_end: str) -> tuple[str, str]:
     return trail[:cut], trail[cut:]
 
 
-def _end_marker(turn_end: str, results: ResultFormat | None) -> str:
+def _end_marker(turn_end: str, plain_end: str, results: ResultFormat | None) -> str:
     if turn_end:
-        return next(iter(markers_in(turn_end) or turn_end.split()), "")
+        end, usual = next(iter(markers_in(turn_end) or turn_end.split()), ""), markers_in(plain_end)
+        # Command R+ forgets the end token after calls, and goes on to the next header.
+        return usual[0] if end in usual else end
     opener = first_atom(results.opening + results.before) if results else ""
     return opener if MARKER.fullmatch(opener) and not SLOT.search(opener) else ""
 

@@ -45,6 +45,7 @@ _FUNCTION = f"<function={NAME}>…</function>"
 
 HERMES = _syntax(f"<tool_call>\n{_OBJECT}\n</tool_call>", "\n")
 BARE_JSON = _syntax(_OBJECT, "\n")
+_LFM = _python("<|tool_call_start|>", "<|tool_call_end|>")
 _QWEN_CODER = _syntax(
     f"<tool_call>\n<function={NAME}>…\n</function>\n</tool_call>",
     "\n",
@@ -63,8 +64,8 @@ _TABLE: dict[str, list[CallSyntax]] = {
         _deepseek(f"{NAME}<｜tool▁sep｜>…"),
     ],
     "<|tool_calls_section_begin|>": [_kimi(f"functions.{NAME}:{INDEX}"), _kimi(f"{NAME}:{INDEX}")],
-    "<|tool_list_start|>": [_python("<|tool_call_start|>", "<|tool_call_end|>")],  # LFM2
-    "<|tool_call_start|>": [_python("<|tool_call_start|>", "<|tool_call_end|>")],
+    "List of tools: ": [_LFM],
+    "<|tool_call_start|>": [_LFM],
     "<|START_ACTION|>": [_list("<|START_ACTION|>", "<|END_ACTION|>", _COHERE)],
     "[TOOL_CALLS]": [_list("[TOOL_CALLS]"), _syntax(f"[TOOL_CALLS]{NAME}[ARGS]…")],
     "<|/tool|>": [_list("<|tool_call|>", "<|/tool_call|>"), _list("functools")],  # Phi-4 mini
@@ -77,6 +78,8 @@ _TABLE: dict[str, list[CallSyntax]] = {
             "<arguments>\n…\n</arguments>\n</use_mcp_tool>"
         )
     ],
+    "[BEGIN OF TASK INSTRUCTION]": [_list("```\n", "\n```"), _list("")],  # Hammer
+    "[TOOL_CALL_START]": [_syntax(f"[TOOL_CALL_START]{NAME}\n…", "\n")],  # YandexGPT
     "<arg_key>": [_GLM],
     "<parameter=": [_QWEN_CODER],
     "<tool_call>": [HERMES],
@@ -94,6 +97,7 @@ _VARIANTS: dict[str, list[CallSyntax]] = {
         _python("", ""),
         BARE_JSON,
     ],
+    "<|recipient|>": [_syntax(f"{NAME}\n<|content|>…")],  # Functionary 2
     "<|channel|>": [  # gpt-oss names the recipient before or after the channel, and its own tools directly
         _syntax(header + "<|message|>…")
         for name in (f"functions.{NAME}", NAME)
