@@ -61,20 +61,23 @@ def _calls_as_text(syntax: CallSyntax, chat: Conversation) -> Conversation:
 
 
 def _call_text(syntax: CallSyntax, message: Message) -> Message:
-    calls = [(function_of(call)["name"], _arguments(call), call.get("id", "")) for call in _calls_of(message)]
+    calls = [
+        (function_of(call)["name"], _arguments(syntax, call), call.get("id", ""))
+        for call in _calls_of(message)
+    ]
     rest = {key: value for key, value in message.items() if key not in ("tool_calls", "function_call")}
     return {**rest, "content": joined([message.get("content"), syntax.write(calls).strip()])}
 
 
-def _arguments(call: dict[str, Any]) -> dict[str, Any] | str:
-    """An object or, if the model that made the call broke off, the text that it wrote."""
+def _arguments(syntax: CallSyntax, call: dict[str, Any]) -> dict[str, Any] | str:
+    """Text stays as the model wrote it, unless it is an object that the syntax writes as pairs."""
     given = function_of(call).get("arguments")
     if is_blank(given):
         return {}
     if not isinstance(given, str):
         return given if isinstance(given, dict) else json.dumps(given, ensure_ascii=False)
     try:
-        arguments = json.loads(given)
+        arguments = json.loads(given) if syntax.arguments.style == "pairs" else given
     except (ValueError, RecursionError):
         return given
     return arguments if isinstance(arguments, dict) else given
