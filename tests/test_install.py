@@ -35,10 +35,10 @@ class Environment:
         self.folder = folder
         run(sys.executable, "-m", "venv", "--without-pip", folder).check_returncode()
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-        done = run(*pip, "install", "--no-compile", *requirements)
+        done = run(*pip, "install", "--quiet", "--no-compile", *requirements)
         if "No matching distribution found for hatchling" in done.stderr:
             pytest.skip("pip cannot reach a package index")
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stderr[-600:]
 
     def __call__(self, name, *arguments):
         return run(self.folder / "bin" / name, *arguments, cwd=self.folder)

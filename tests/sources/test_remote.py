@@ -201,7 +201,8 @@ def test_a_gguf_is_downloaded_once_and_serves_while_the_hub_is_busy(tmp_path):
         assert first.stdout == str(snapshot / next(iter(wanted)))
         assert {str(f.relative_to(snapshot)): f.read_bytes() for f in snapshot.rglob("*.gguf")} == wanted
         hub.refusals = {"api": 429, "files": 429}
-        assert download_elsewhere("hf://o/m:Q8_0", **hub.env).stdout == first.stdout
+        again = download_elsewhere("hf://o/m:Q8_0", **hub.env)
+        assert again.stdout == first.stdout, again.stderr
         assert load_elsewhere("o/m:Q8_0", **hub.env).stdout == "own:Hi"
 
 

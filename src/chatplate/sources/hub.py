@@ -166,35 +166,35 @@ def _read_gguf(folder: _HubFolder, file: str) -> Model:
 
 def _open_repository(repository: str, revision: str | None) -> _HubFolder:
     name = f"{repository}@{revision}" if revision else repository
-    with _explained(name):
-        commit = _commit(repository, revision)
-        return _HubFolder(name, repository, commit, _file_sizes(repository, commit))
-
-
-def _commit(repository: str, revision: str | None) -> str:
     resolve = partial(hub.resolve_revision, repository, revision=revision)
-    try:
-        return resolve(local_files_only=hub.is_offline_mode()).resolved
-    except errors.HfHubHTTPError as error:
-        # The client turns to the cache when the Hub is down, but not when it is busy.
-        if error.response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
-            with suppress(errors.RevisionResolutionError):
-                return resolve(local_files_only=True).resolved
-        raise
+    with _explained(name):
+        try:
+            commit = resolve(local_files_only=hub.is_offline_mode()).resolved
+        except errors.HfHubHTTPError as error:
+            # The client turns to the cache when the Hub is down, but not when it is busy.
+            if error.response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+                with suppress(errors.RevisionResolutionError):
+                    commit = resolve(local_files_only=True).resolved
+                    if sizes := _cached_sizes(repository, commit):
+                        return _HubFolder(name, repository, commit, sizes)
+            raise
+        return _HubFolder(name, repository, commit, _file_sizes(repository, commit))
 
 
 def _file_sizes(repository: str, commit: str) -> dict[str, int]:
     try:
         entries = hub.list_repo_tree(repository, recursive=True, revision=commit)
         return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
-    except (errors.OfflineModeIsEnabled, httpx2.TransportError, errors.HfHubHTTPError):
-        cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repository, repo_type="model"))
-        snapshot = cache / "snapshots" / commit
-        if not snapshot.is_dir():
-            raise
-        return {
-            f.relative_to(snapshot).as_posix(): f.stat().st_size for f in snapshot.rglob("*") if f.is_file()
-        }
+    except (errors.OfflineModeIsEnabled, httpx2.HTTPError):
+        if sizes := _cached_sizes(repository, commit):
+            return sizes
+        raise
+
+
+def _cached_sizes(repository: str, commit: str) -> dict[str, int]:
+    cache = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=repository, repo_type="model"))
+    snapshot = cache / "snapshots" / commit
+    return {f.relative_to(snapshot).as_posix(): f.stat().st_size for f in snapshot.rglob("*") if f.is_file()}
 
 
 @contextmanager
@@ -214,7 +214,8 @@ def _explained(name: str) -> Iterator[None]:
         if hub.is_offline_mode():
             raise SourceError(f"{name} is not in the Hub cache, and HF_HUB_OFFLINE is set") from None
         answered = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
-        status = answered.response.status_code if isinstance(answered, errors.HfHubHTTPError) else 0
+        is_answer = isinstance(answered, errors.HfHubHTTPError | httpx2.HTTPStatusError)
+        status = answered.response.status_code if is_answer else 0  # type: ignore[union-attr]
         cause = f"cannot read {name} from the Hub: {' '.join(str(error).split()):.300}"
         raise _refusal(name, status) or SourceError(cause) from None
 
