@@ -3,13 +3,13 @@
 import re
 
 from chatplate.conversation.samples import IDS, NAMES
+from chatplate.probing.layout import SLOT
 from chatplate.probing.markers import MARKER, atoms, shared_end, shared_start
 
 # Slots in learned text.
 NAME, ID, INDEX, KEY = "{{name}}", "{{id}}", "{{index}}", "{{key}}"
 # Two more, for the parts of a header that a model chooses: one word, and any short text.
 WORD, ANY = "{{word}}", "{{any}}"
-SLOT = re.compile(r"(\{\{[a-z]+\}\})")
 
 _LONGEST_ATOM = 64
 _SECOND = re.compile(r"\b1\b")
@@ -20,13 +20,17 @@ def slotted(text: str) -> str:
     return re.sub("|".join(IDS), ID, re.sub("|".join(NAMES), NAME, text))
 
 
+def between_slots(text: str) -> list[str]:
+    return SLOT.split(text)[:: SLOT.groups + 1]
+
+
 def first_atom(text: str) -> str:
     return next(iter(atoms(text.lstrip()[:_LONGEST_ATOM])), "")
 
 
 def markers_in(text: str) -> list[str]:
     """What is spelled like a control token in learned text."""
-    return [marker for part in SLOT.split(text)[::2] for marker in MARKER.findall(part)]
+    return [marker for part in between_slots(text) for marker in MARKER.findall(part)]
 
 
 def beyond(text: str, prompt: str) -> str:

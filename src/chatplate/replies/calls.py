@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.probing.alignment import INDEX, NAME, SLOT, first_atom, markers_in
+from chatplate.probing.alignment import INDEX, NAME, first_atom, markers_in
 from chatplate.probing.calls import CallSyntax
 from chatplate.replies.keywords import KeywordReader
 from chatplate.replies.literals import QUOTES, Literals
@@ -84,7 +84,7 @@ class CallReader:
         return [
             one._replace(text=cut[0], is_short=True)
             for one, cut in cuts
-            if cut and one.is_marked and cut[0] != one.text.rstrip() and '{"' not in SLOT.sub("", cut[0])
+            if cut and one.is_marked and cut[0] != one.text.rstrip() and '{"' not in cut[0]
         ]
 
     @cached_property

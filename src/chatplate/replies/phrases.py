@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.probing.alignment import ANY, ID, INDEX, KEY, NAME, SLOT, WORD
+from chatplate.probing.alignment import ANY, ID, INDEX, KEY, NAME, WORD, between_slots
+from chatplate.probing.layout import SLOT
 from chatplate.probing.markers import atoms
 
 END = "{{end}}"  # a slot for the end of the reply
@@ -53,18 +54,15 @@ def _phrase(kind: Hashable, text: str) -> Phrase:
         whole.append(r"(?!\w)")
     else:
         unfinished = unfinished[:-1]
-    start = _START.match(SLOT.split(text)[0])
+    start = _START.match(between_slots(text)[0])
     return Phrase(kind, "".join(whole), "".join(unfinished) + r"\Z", start[0] if start else "")
 
 
 def _steps(text: str) -> Iterator[tuple[str, str]]:
     """A pattern for each character, gap and slot, and the slot that it is."""
-    parts = [
-        atom
-        for part in SLOT.split(text)
-        for atom in ([part] if SLOT.match(part) else atoms(part))
-        if not atom.isspace()
-    ]
+    slots = [slot[0] for slot in SLOT.finditer(text)]
+    pieces = zip(between_slots(text), [*slots, ""], strict=True)
+    parts = [part for fixed, slot in pieces for part in (*atoms(fixed), slot) if part.strip()]
     for place, part in enumerate(parts):
         if place and not _TAG_START.search("".join(parts[max(0, place - 2) : place])):
             yield _GAP, ""

@@ -9,7 +9,16 @@ from typing import Any
 from chatplate.conversation import plain_conversation
 from chatplate.conversation.samples import ANSWER, ANSWERING, ARGUMENTS, ASKING, NAMES, TOOLS, calling
 from chatplate.errors import Error
-from chatplate.probing.alignment import ID, INDEX, NAME, SLOT, first_atom, markers_in, repetition, slotted
+from chatplate.probing.alignment import (
+    ID,
+    INDEX,
+    NAME,
+    between_slots,
+    first_atom,
+    markers_in,
+    repetition,
+    slotted,
+)
 from chatplate.probing.calls.arguments import AWKWARD, find_arguments
 from chatplate.probing.calls.definitions import DefinitionFormat, probe_definitions
 from chatplate.probing.calls.known import BARE_JSON, HERMES, native_syntaxes, variant_syntaxes
@@ -148,7 +157,7 @@ def _end_marker(turn_end: str, plain_end: str, results: ResultFormat | None) -> 
         # Command R+ forgets the end token after calls, and goes on to the next header.
         return usual[0] if end in usual else end
     opener = first_atom(results.opening + results.before) if results else ""
-    return opener if MARKER.fullmatch(opener) and not SLOT.search(opener) else ""
+    return opener if MARKER.fullmatch(opener) and markers_in(opener) else ""
 
 
 def _after_content(turn: str, before: str, reasoning: ReasoningFormat | None) -> str | None:
@@ -156,8 +165,8 @@ def _after_content(turn: str, before: str, reasoning: ReasoningFormat | None) ->
     _, found, rest = turn.partition(ANSWER)
     if reasoning and rest.lstrip().startswith(reasoning.close.strip()) and reasoning.open.strip() in turn:
         return None  # the text was written as reasoning
-    lead, *slots = SLOT.split(rest.partition(ARGUMENTS["kzqa"])[0])
+    lead, *slots = between_slots(rest.partition(ARGUMENTS["kzqa"])[0])
     if not (found and slots):
         return None
-    opener = SLOT.split(before)[0]
+    opener = between_slots(before)[0]
     return lead[: lead.rfind(opener)] if opener in lead else lead.removesuffix(shared_end(lead, opener))

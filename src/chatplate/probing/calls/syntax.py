@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from chatplate.probing.alignment import ID, INDEX, KEY, NAME, SLOT, markers_in
+from chatplate.probing.alignment import ID, INDEX, KEY, NAME, between_slots, markers_in
+from chatplate.probing.layout import SLOT
 
 Style = Literal["json", "python", "string", "pairs"]
 Spelling = Literal["json", "python", "tags", "other"]
@@ -122,7 +123,9 @@ class CallSyntax:
     @cached_property
     def marker(self) -> str:
         """The text that shows that a call is starting, or "" for bare JSON and `[tide(...)]`."""
-        lead = SLOT.split(self.opening + (self.envelope.before if self.envelope else self.before))[0].strip()
+        lead = between_slots(self.opening + (self.envelope.before if self.envelope else self.before))[
+            0
+        ].strip()
         if markers := markers_in(lead):
             return lead[: lead.index(markers[0])] + markers[0]
         return lead.splitlines()[0] if re.search(r"\w", lead) else ""  # "functools[", "Action:"
