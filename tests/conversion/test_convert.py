@@ -68,7 +68,6 @@ def test_what_the_engine_does_is_reported_as_such():
     assert {(one.area, one.by_engine) for one in conversion.losses} == {
         ("role order", True),
         ("tools", True),
-        ("reasoning", True),
     }
     assert conversion.text.startswith("FROM m.gguf\n")
     assert conversion.text.endswith('PARAMETER stop "<|im_end|>"\nPARAMETER num_ctx 99\n')
@@ -77,7 +76,7 @@ def test_what_the_engine_does_is_reported_as_such():
 def test_a_change_to_basic_chat_writes_nothing_unless_lossy(tmp_path):
     refused = run(NUMBERED, "--to", "ollama", "-o", tmp_path / "Modelfile")
     assert (refused.exit_code, list(tmp_path.iterdir())) == (1, [])
-    assert "the source has" in refused.stderr
+    assert "\n  + …1] user: Question 1\\n[2] assistant: \n" in refused.stderr
     assert run(NUMBERED, "--to", "ollama", "-o", tmp_path, "--lossy").exit_code == 0
     assert "exists; pass --force" in run("chatml", "--to", "ollama", "-o", tmp_path / "Modelfile").stderr
 
@@ -149,7 +148,7 @@ def test_parts_and_strings_are_each_others_reverse(text, parts):
 @pytest.mark.parametrize("ending", ["\n", "\r\n\n"])
 def test_a_line_break_that_a_file_would_lose_is_not_called_exact(ending):
     template = chatplate.load(json.dumps({"user_prompt": "Q: ", "ai_prompt": f" A:{ending}"}))
-    with pytest.raises(chatplate.ConversionError, match=r"after 'Q: Question 1 A:', the source has '\\"):
+    with pytest.raises(chatplate.ConversionError, match=r"- Q: Question 1 A:\\.*\n  \+ Q: Question 1 A:"):
         chatplate.convert(template, "thebloke")
     assert statuses(chatplate.convert(template, "jan-parts"))["plain chat"] == "exact"
 

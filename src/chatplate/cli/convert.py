@@ -1,6 +1,8 @@
 """`chatplate convert`."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +17,8 @@ from chatplate.loading import load
 from chatplate.sources.writing import Progress
 from chatplate.template import Template
 
-_COLOURS = {"exact": "green", "different": "yellow", "not expressible": "red"}
+_COLOURS = {"exact": "green", "different": "yellow", "not expressible": "red", "-": "red", "+": "green"}
+_WIDEST = 100
 _EXAMPLES = """\b
 Examples:
   chatplate convert model.gguf --to ollama -o Modelfile
@@ -27,12 +30,20 @@ Examples:
 
 @click.command("convert", epilog=_EXAMPLES)
 @click.argument("source")
-@click.option("--to", "target", required=True, type=click.Choice(TARGETS, case_sensitive=False))
+@click.option(
+    "--to",
+    "target",
+    required=True,
+    type=click.Choice(TARGETS, case_sensitive=False),
+    metavar="TARGET",
+    help=f"One of: {', '.join(TARGETS)}.",
+)
 @click.option("-o", "--output", metavar="PATH", help="Write to this file or folder.")
 @click.option("--force", is_flag=True, help="Replace what is at the output.")
-@click.option("--lossy", is_flag=True, help="Write it even if plain chat would change.")
+@click.option("--lossy", is_flag=True, help="Write it even if the prompts of basic chat would change.")
 @click.option("--base", metavar="MODEL", help="The model that a Modelfile or a LocalAI config names.")
 @click.option("--context-length", type=click.IntRange(1), help="Set the engine's context length.")
+@click.option("--ollama-version", metavar="X.Y.Z", help="Use only what this release of Ollama has.")
 @click.option("--stop", multiple=True, metavar="TEXT", help="Add a stop string.")
 @click.option("--bos", metavar="TOKEN", help="The model's BOS, if SOURCE does not say.")
 @click.option("--eos", metavar="TOKEN", help="The model's EOS, if SOURCE does not say.")
@@ -42,11 +53,23 @@ def command(
 ) -> None:
     """Write SOURCE's template for another engine, and prove what is the same.
 
-    Without -o, the main file goes to standard output. The proof goes to standard error.
+    SOURCE is a GGUF, a model folder, a Hub id, a template or config file, or a built-in's name.
+    Without -o, the result goes to standard output.
+
+    The proof goes to standard error. For each area of conversation it says whether both give the same prompt
+    and, if not, why, with the source's text (-) and the result's (+).
     """
     tokens = {f"{name}_token": token for name in ("bos", "eos") if (token := flags.pop(name)) is not None}
     if target == "kubeai":
-        if tokens or any((*loading.values(), flags["base"], flags["context_length"], flags["stop"])):
+        if tokens or any(
+            (
+                *loading.values(),
+                flags["base"],
+                flags["context_length"],
+                flags["stop"],
+                flags["ollama_version"],
+            )
+        ):
             raise click.UsageError(
                 "--to kubeai takes its settings from the manifest: only -o, --force and --lossy apply"
             )
@@ -87,14 +110,36 @@ def _with_tokens(template: Template, tokens: dict[str, str]) -> Template:
 
 
 def report(conversion: Conversion) -> None:
-    width = max((len(outcome.area) for outcome in conversion.proof), default=0)
-    for area, status, detail, *_ in conversion.proof:
-        shown = click.style(status, fg=_COLOURS[status]) + (f": {printable(detail)}" if detail else "")
-        click.echo(f"{area:{width}}  {shown}", err=True)
+    """The proof and the notes, on standard error, in lines that fit the terminal."""
+    columns = min(shutil.get_terminal_size().columns, _WIDEST)
+    margin = max((len(outcome.area) for outcome in conversion.proof), default=4) + 2
+
+    def show(label: str, text: str, status: str = "") -> None:
+        indent = " " * max(margin if label != "note:" else 0, len(label) + 1)
+        first = label.ljust(len(indent))
+        lines = textwrap.fill(
+            printable(text),
+            columns,
+            initial_indent=first,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        click.echo(
+            first + lines[len(first) :].replace(status, click.style(status, fg=_COLOURS[status]), 1)
+            if status
+            else lines,
+            err=True,
+        )
+
+    for outcome in conversion.proof:
+        show(outcome.area, outcome.status + f": {outcome.detail}" * bool(outcome.detail), outcome.status)
+        for line in outcome.diff:
+            click.secho(f"    {line}", fg=_COLOURS[line[0]], err=True)
     if conversion.stop:
-        click.echo(f"{'stop':{width}}  {printable(' '.join(map(repr, conversion.stop)))}", err=True)
+        show("stop", " ".join(map(repr, conversion.stop)))
     for note in conversion.notes:
-        click.echo(f"note: {printable(note)}", err=True)
+        show("note:", note)
 
 
 @contextmanager

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from chatplate.conversion import ollama
 from chatplate.conversion.proof import prove
 from chatplate.conversion.result import Conversion
 from chatplate.dialects import prompt_string
 from chatplate.dialects.generated import Generated, Outcome, Settings
 from chatplate.dialects.jinja import writer as jinja
 from chatplate.dialects.localai import writer as localai
-from chatplate.dialects.ollama import writer as ollama
 from chatplate.errors import ConversionError, Error
 from chatplate.template import Template
 
@@ -16,7 +16,6 @@ __all__ = ["TARGETS", "Conversion", "Outcome", "convert"]
 
 _WRITERS: dict[str, Callable[[Template, Settings], Generated]] = {
     "jinja": jinja.write,
-    "ollama": ollama.write,
     "localai": localai.write,
     "jan": jinja.write_for_jan,
     "jan-parts": prompt_string.write_parts,
@@ -24,7 +23,7 @@ _WRITERS: dict[str, Callable[[Template, Settings], Generated]] = {
     "hf": jinja.write_for_model,
     "gguf": jinja.write_for_model,
 }
-TARGETS = (*_WRITERS, "kubeai")
+TARGETS = ("ollama", *_WRITERS, "kubeai")
 
 
 def convert(
@@ -35,10 +34,12 @@ def convert(
     base: str | None = None,
     context_length: int | None = None,
     stop: Sequence[str] = (),
+    ollama_version: str | None = None,
 ) -> Conversion:
     """Raises ConversionError if plain or system chats would change, unless `lossy`.
 
     `base` is the model that a Modelfile or a LocalAI config names. `stop` adds to the template's own.
+    `ollama_version`, such as "0.11.11", keeps a Modelfile to what that release has.
     """
     if not isinstance(template, Template):
         raise Error(f"convert takes a Template, not {type(template).__name__}: chatplate.load makes one")
@@ -46,19 +47,19 @@ def convert(
         from chatplate.conversion.kubeai import convert_declared
 
         return convert_declared(template, lossy)
-    if target not in _WRITERS:
+    if target not in TARGETS:
         raise Error(f"{target!r} is not a target: choose from {', '.join(TARGETS)}")
     if template.origin.fallback:
         raise ConversionError(
             f"there is nothing to convert: {template.origin.reason.rpartition('; using')[0]}. "
             "Name a template with --template (template= in Python)"
         )
-    settings = Settings(tuple(dict.fromkeys((*template.stop, *stop))), base, context_length)
+    version = None if ollama_version is None else ollama.parse_version(ollama_version)
+    settings = Settings(tuple(dict.fromkeys((*template.stop, *stop))), base, context_length, version)
+    if target == "ollama":
+        return ollama.convert(template, *ollama.with_base_renderer(settings)).checked(lossy)
     generated = _WRITERS[target](template, settings)
     proof = (*prove(template, generated), *generated.outcomes)
-    if not lossy and (fatal := next((outcome for outcome in proof if outcome.is_fatal), None)):
-        raise ConversionError(
-            f"basic chat would change as {target}, so nothing is written: {fatal}\n"
-            "To write it anyway, pass --lossy (lossy=True in Python)"
-        )
-    return Conversion(target, generated.files, proof, settings.stop, generated.notes, template.model)
+    return Conversion(target, generated.files, proof, settings.stop, generated.notes, template.model).checked(
+        lossy
+    )

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from chatplate.conversation import Conversation, Message, plain_conversation
 from chatplate.conversation.samples import ROLES
+from chatplate.template import Template
 
 BASIC_AREAS = ("plain chat", "system")
+_MOST_PHRASES = 12
 _AWKWARD = 'Marée "{}" <b> & 潮\n\n\n  it\'s {{x}}\r\n100% \\n.'
 _PADDED = "\n \t{}\r\n "
 
@@ -14,6 +16,7 @@ class Case(NamedTuple):
     area: str
     title: str
     chat: Conversation
+    thinking: bool | None = None
 
 
 def messages_of(letters: str, form: str = "{}") -> list[Message]:
@@ -29,8 +32,8 @@ def messages_of(letters: str, form: str = "{}") -> list[Message]:
 
 
 def _plain(area: str, letters: str, form: str = "{}", kind: str = "") -> Case:
-    roles = ", ".join(ROLES[letter] for letter in letters) if len(letters) < 6 else f"{len(letters)} messages"
-    return Case(area, f"{roles}{kind}", plain_conversation(messages_of(letters, form)))
+    roles = "/".join(ROLES[letter] for letter in letters) if len(letters) < 6 else f"{len(letters)} messages"
+    return Case(area, f"a chat of {roles}{kind}", plain_conversation(messages_of(letters, form)))
 
 
 def _tool(name: str, **properties: Any) -> dict[str, Any]:
@@ -59,7 +62,7 @@ _S, _U, _A, _U2 = messages_of("SUAU")
 CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_call(1, "tide", port="Oslo", days=2)]}
 _BOTH = {**CALLING, "tool_calls": [*CALLING["tool_calls"], _call(2, "wind", at="noon")]}
 _RESULT = _result(1, "tide")
-_THOUGHT = {"reasoning_content": "A thought."}
+_THOUGHT = dict.fromkeys(("reasoning_content", "thinking"), "A thought.")
 
 CASES = (
     *(_plain("plain chat", letters) for letters in ("U", "UAU", "UA" * 12 + "U")),
@@ -74,39 +77,47 @@ CASES = (
 TOOL_CASES = tuple(
     Case("tools", title, plain_conversation(messages, TOOLS))
     for title, messages in {
-        "a question": [_U],
-        "system text and a question": [_S, _U],
+        "a list of tools": [_U],
+        "tools with system text": [_S, _U],
         "a call and its result": [_S, _U, CALLING, _RESULT],
-        "a question after a call": [_U, CALLING, _RESULT, _A, _U2],
+        "a user message after a call": [_U, CALLING, _RESULT, _A, _U2],
         "two calls": [_U, _BOTH, _RESULT, _result(2, "wind")],
         "text beside a call": [_U, {**CALLING, "content": "Wait."}, _RESULT],
+        "a call's reasoning": [_U, {**CALLING, **_THOUGHT}, _RESULT],
     }.items()
+)
+_NESTED = _tool(
+    "moor",
+    berth={"type": "array", "description": "Where.", "items": {"type": "string"}},
+    side={"type": "string", "description": "Which.", "enum": ["port", "starboard"]},
+)
+TOOL_CASES += (Case("tools", "a list or an enum in a schema", plain_conversation([_U], [_NESTED])),)
+REASONING_CASES = (
+    Case("reasoning", "an earlier answer's reasoning", plain_conversation([_U, {**_A, **_THOUGHT}, _U2])),
+    *(
+        Case("reasoning", f"{name} with thinking {state}", plain_conversation(messages), state == "on")
+        for state in ("on", "off")
+        for name, messages in (("one message", [_U]), ("a longer chat", [_S, _U, _A, _U2]))
+    ),
 )
 
 
-def reasoning_cases(tags: tuple[str, str], switch: tuple[str, bool] | None, with_tools: bool) -> list[Case]:
-    """`switch` is the source's variable, and its value for on. Engines call it `enable_thinking`."""
-    inline = {**_A, "content": f"{tags[0]}A thought.{tags[1]}Answer 1"}
-    chats = {
-        "an earlier answer's reasoning": plain_conversation([_U, {**_A, **_THOUGHT}, _U2]),
-        "reasoning inside an answer's text": plain_conversation([_U, inline, _U2]),
-    }
-    if with_tools:
-        chats["a call's reasoning"] = plain_conversation([_U, {**CALLING, **_THOUGHT}, _RESULT], TOOLS)
-    for state in (True, False) if switch else ():
-        assert switch
-        variables = {"enable_thinking": state, switch[0]: switch[1] is state}
-        chats[f"thinking {'on' if state else 'off'}"] = plain_conversation(
-            [_S, _U, _A, _U2], variables=variables
+def cases_for(template: Template) -> list[Case]:
+    """Those of the areas that the template has."""
+    use, reasoning = template.variant(TOOLS).format.calls, template.format.reasoning
+    cases = [*CASES, *(TOOL_CASES if use.lists_tools or use.writes_calls else ())]
+    sought = template.format.wording.sought
+    if reasoning:
+        cases += REASONING_CASES if reasoning.switch else REASONING_CASES[:1]
+        if "reasoning_effort" in template.format.variables:
+            chat = plain_conversation([_U], variables={"reasoning_effort": "high"})
+            cases.append(Case("reasoning", "a high reasoning effort", chat))
+        inline = {**_A, "content": f"{reasoning.open}A thought.{reasoning.close}Answer 1"}
+        cases.append(
+            Case("inline reasoning", "reasoning in an answer", plain_conversation([_U, inline, _U2]))
         )
-    cases = [Case("reasoning", title, chat) for title, chat in chats.items()]
-    return [case._replace(area="inline reasoning") if "inside" in case.title else case for case in cases]
-
-
-def phrase_cases(phrases: list[str]) -> list[Case]:
-    """For text that a template looks for in a message."""
-    return [
-        Case("special phrases", f"{phrase!r} in each message", plain_conversation(messages_of("SUAU", form)))
-        for phrase in phrases
-        for form in [phrase.replace("{", "{{").replace("}", "}}").join(("", " {} ", ""))]
-    ]
+        sought -= {reasoning.open.strip(), reasoning.close.strip()}
+    for phrase in sorted(sought)[:_MOST_PHRASES]:
+        messages = messages_of("SUAU", phrase.replace("{", "{{").replace("}", "}}").join(("", " {} ", "")))
+        cases.append(Case("special phrases", repr(phrase), plain_conversation(messages)))
+    return cases

@@ -70,7 +70,7 @@ def declare(
         )
     if held is None:
         settings = Settings(manifest.stop, None, manifest.context_length)
-        return Declared(modelfile(_base(manifest), None, settings) if engine == "OLlama" else None)
+        return Declared(modelfile(_base(manifest), settings) if engine == "OLlama" else None)
     template = choose(found_in(manifest, held, Model(manifest.url)), strict=True)
     if template.script.dialect != "jinja" and engine == "VLLM" and not manifest.special_tokens:
         template = choose(found_in(manifest, held, model()), strict=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chatplate.dialects.generated import Outcome
-from chatplate.errors import SourceError
+from chatplate.errors import ConversionError, SourceError
 from chatplate.files import atomic_write, utf8
 from chatplate.model import Model
 from chatplate.sources.folder import template_name
@@ -38,6 +38,15 @@ class Conversion:
     def is_model(self) -> bool:
         """Whether `save` writes a copy of the model."""
         return self.target in _MODEL_WRITERS
+
+    def checked(self, lossy: bool) -> "Conversion":
+        """Itself, unless basic chat would change and `lossy` does not allow that."""
+        if not lossy and (fatal := next((outcome for outcome in self.proof if outcome.is_fatal), None)):
+            raise ConversionError(
+                f"nothing is written, as --to {self.target} would change the prompts of basic chat\n{fatal}\n"
+                "To write it anyway, pass --lossy (lossy=True in Python)"
+            )
+        return self
 
     def save(
         self, path: str | os.PathLike[str], *, force: bool = False, progress: Progress | None = None

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from chatplate.conversation import Conversation
-from chatplate.dialects.plan import layout_of, unknown_tokens
+from chatplate.dialects.plan import Plan, layout_of, unknown_tokens
 from chatplate.template import Template
 
+Version = tuple[int, ...]
 Status = Literal["exact", "different", "not expressible"]
 
 
@@ -19,22 +20,23 @@ class Outcome(NamedTuple):
     detail: str = ""
     by_engine: bool = False  # the engine changes the request before any template runs, and that is all
     is_fatal: bool = False  # basic chat is affected
+    diff: tuple[str, ...] = ()  # the source's prompt ("-") and the result's ("+"), where they part
 
     def __str__(self) -> str:
-        return f"{self.area}: {self.status}" + (f": {self.detail}" if self.detail else "")
+        verdict = f"{self.area}: {self.status}" + (f": {self.detail}" if self.detail else "")
+        return "\n  ".join((verdict, *self.diff))
 
 
 class Settings(NamedTuple):
     stop: tuple[str, ...]
-    base: str | None
-    context_length: int | None
+    base: str | None = None
+    context_length: int | None = None
+    ollama_version: Version | None = None  # None: a recent release
+    base_renderer: str = ""  # the built-in renderer that Ollama's model `base` passes on
 
-
-class Preprocessing(NamedTuple):
-    """What an engine does to a request before any template runs."""
-
-    apply: Callable[[Conversation], Conversation]
-    description: str
+    def has(self, since: Version) -> bool:
+        """Whether the Ollama that this is for has what came with that release."""
+        return self.ollama_version is None or self.ollama_version >= since
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,14 @@ class Generated:
     read_back: Template  # from `files`, by the reader of their dialect
     notes: tuple[str, ...] = ()
     outcomes: tuple[Outcome, ...] = ()  # what the writer knows without rendering
-    preprocessing: Preprocessing | None = None
+    # Each thing that the engine does to a request before any template runs, after its description.
+    preprocessing: tuple[tuple[str, Callable[[Conversation], Conversation]], ...] = ()
+    json_spelling: str = ""  # how the engine's JSON differs from Python's
+    thinking: bool | None = None  # what a request must say, to get the source's default
     is_copy: bool = False  # the source's own text, so nothing has been fitted into it
     adds_bos: bool = False  # one side leaves the leading BOS to its engine
-    no_tools: str = "they are written only where the source lists them, and writes its calls, as JSON"
+    parser: str = ""  # the built-in parser that a Modelfile names
+    no_tools: str = ""  # why the result takes no tools
     exchange: str | None = None  # for a target that is meant for one question: the area that it must keep
 
 
@@ -70,3 +76,9 @@ def token_outcomes(template: Template) -> tuple[Outcome, ...]:
         "convert MODEL --template FILE, or give it with --bos or --eos"
     )
     return (Outcome("special tokens", "not expressible", detail, is_fatal=True),) if names else ()
+
+
+def why_no_tools(learned: Plan, written: Plan) -> str:
+    if not learned.tools:
+        return "the source's text for tools, calls or results follows no pattern that can be copied"
+    return "" if written.tools else "this target can list tools and write arguments only as JSON"

@@ -1,14 +1,11 @@
 """How a template language spells text, choices and loops. Text is always quoted, so it stays text."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import ClassVar
 
-from chatplate.probing.layout import Trim
-
-SLOT = re.compile(r"\{\{(\w+)(?::([^{}]+))?\}\}")
+from chatplate.probing.layout import SLOT, Trim
 
 Lines = list[str]
 Branch = tuple[str, Lines]  # a condition, or "" for `else`, and its body
@@ -42,6 +39,7 @@ class Generator(ABC):
     arguments: str
     result_name: str
     result_id: str
+    result_index = "0"
 
     def emit(self, *parts: str | Lines, **values: str | Lines) -> Lines:
         """Prints text, expressions and the output of lines. `values` fill the text's slots."""
@@ -144,6 +142,7 @@ class ChatGenerator(Generator):
     before_result: str
     calls: str
     reasoning: str
+    thinking_on: str  # the request says so
     thinking_off: str
     wants_reply: str
 

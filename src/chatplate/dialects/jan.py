@@ -50,7 +50,8 @@ def read(document: Document) -> list[ParsedConfig]:
         if weights
         else None,
         special_tokens=tokens,
-        context_length=setting(config, "ctx_len", int, None, document.name),
+        context_length=setting(config, "ctx_size", int, None, document.name)  # today's model.yml
+        or setting(config, "ctx_len", int, None, document.name),
         name=str(config.get("id") or config.get("name") or "") or None,
     )
     return [parsed]

@@ -1,20 +1,36 @@
 """A template's Format, cut into the pieces from which another dialect is written."""
 
+import re
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from chatplate.conversation.samples import TOOLS
-from chatplate.errors import ConversionError
+from chatplate.conversation import Request
+from chatplate.conversation.samples import (
+    ANSWERING,
+    ASKING,
+    IDS,
+    NAMES,
+    QUESTION,
+    TOOLS,
+    calling,
+    results,
+    sample_chat,
+)
+from chatplate.engine import Program
+from chatplate.errors import ConversionError, Error, MessageError, RefusalError
 from chatplate.probing.layout import BOS, EOS, ROUNDS, SYSTEM_AGAIN, Layout, Tail, Turn
 from chatplate.probing.markers import MARKER, shared_start
 from chatplate.template import Template
 
 if TYPE_CHECKING:
-    from chatplate.probing.calls import ToolFormat
+    from chatplate.dialects.listing import Listing
+    from chatplate.probing.calls import CallSyntax, ToolFormat
     from chatplate.probing.reasoning import ReasoningFormat
 
 SYSTEM, TOOL_LIST = SYSTEM_AGAIN, "{{tools}}"  # slots for the leading system message and the tools
+_EFFORT = "{{effort}}"
 
 
 class Opening(NamedTuple):
@@ -36,9 +52,37 @@ class Openings(NamedTuple):
 class Plan:
     layout: Layout
     openings: Openings
+    reasoning_header: str = ""  # what opens an assistant's turn, up to its reasoning
+    call_headers: tuple[str, str] = (
+        "",
+        "",
+    )  # and up to its calls: after the last user message, and before it
     reasoning: "ReasoningFormat | None" = None
-    tools: "ToolFormat | None" = None  # only if calls, results and definitions can all be written
+    tools: "ToolFormat | None" = None  # only if calls, results and definitions were all learned
     tool_openings: Openings | None = None
+    listing: "Listing | None" = None  # for tools that are not listed as JSON
+    answer_open: str = ""  # between reasoning and an answer's text, as gpt-oss's final channel
+    thinks: bool = True  # the state of the thinking switch that this plan is for
+    switched: "Plan | None" = None  # the plan for the other state, if there is a switch
+
+    def without_tools(self) -> "Plan":
+        switched = self.switched and self.switched.without_tools()
+        return replace(self, tools=None, tool_openings=None, listing=None, switched=switched)
+
+    def with_json_tools(self) -> "Plan":
+        """For a dialect in which only JSON is written for tools and their calls."""
+        is_json = self.tools and self.tools.arguments.style == "json" and not self.listing
+        return self if is_json else self.without_tools()
+
+    @property
+    def reasoning_tags(self) -> tuple[str, str] | None:
+        return (self.reasoning.open.strip(), self.reasoning.close.strip()) if self.reasoning else None
+
+    @property
+    def opens_reasoning(self) -> bool:
+        """With thinking on, the generation prompt ends inside the reasoning block."""
+        plan = self if self.thinks or not self.switched else self.switched
+        return bool(self.reasoning and self.reasoning.is_open_after(plan.layout.generation_prompt))
 
     @property
     def prompt_after_results(self) -> str | None:
@@ -46,21 +90,6 @@ class Plan:
         results = self.tools and self.tools.results
         is_own = results and results.generation_prompt != self.layout.generation_prompt
         return results.generation_prompt if results and is_own else None
-
-    @property
-    def bare_header(self) -> str:
-        """What opens an assistant's turn, up to its reasoning."""
-        header, reasoning = self.layout.assistant.open, self.reasoning
-        return (
-            header.removesuffix(reasoning.empty).partition(reasoning.open.strip())[0] if reasoning else header
-        )
-
-    @property
-    def calls_header(self) -> str:
-        """Calls start where the generation prompt ends, which may be short of an answer's header."""
-        header, prompt = self.layout.assistant.open, self.layout.generation_prompt
-        thinks = self.reasoning and self.reasoning.open.strip() in header + prompt
-        return shared_start(header, prompt) if prompt and not thinks else header
 
 
 def plain_plan(layout: Layout) -> Plan:
@@ -139,15 +168,92 @@ def unknown_tokens(layout: Layout, template: Template) -> list[str]:
 
 def plan_of(template: Template, *, start: str = "", without: str = "") -> Plan:
     """`start` is put before the prompt, and `without` is taken off its beginning."""
-    layout = with_tokens(layout_of(template), template)
-    plain = plain_plan(layout).openings
-    tools = _writable_tools(template)
+    reasoning = template.format.reasoning
+    variables: dict[str, Any] = {"reasoning_effort": _EFFORT} if prints_effort(template) else {}
 
-    def finished(openings: Openings) -> Openings:
-        return Openings(*(_restarted(opening, start, without) for opening in openings))
+    def planned(variables: dict[str, Any]) -> Plan:
+        preset = _preset(template, variables)
+        layout, turn = with_tokens(layout_of(preset), template), preset.format.turn
+        header = layout.generation_prompt.removesuffix(turn.header.opening.lstrip())
+        spacing = reasoning.open.removesuffix(reasoning.open.lstrip()) if reasoning else ""  # GLM-4.6: "\n"
+        calls = layout.assistant.open.removesuffix(turn.answer_open)
+        plan = Plan(
+            layout, plain_plan(layout).openings, header.removesuffix(spacing), (calls, calls), reasoning
+        )
+        plan = _with_tool_format(replace(plan, answer_open=turn.answer_open.strip()), template, variables)
+        plain, with_tools = (
+            openings and Openings(*(_restarted(opening, start, without) for opening in openings))
+            for openings in (plan.openings, plan.tool_openings)
+        )
+        return replace(plan, openings=plain or plan.openings, tool_openings=with_tools)
 
-    with_tools = finished(_tool_openings(template, tools, layout, plain)) if tools else None
-    return Plan(layout, finished(plain), template.format.reasoning, tools, with_tools)
+    if not (switch := reasoning and reasoning.switch):
+        return planned(variables)
+    thinks = switch.default is not False
+    usual, switched = (
+        planned(variables | ({} if state is switch.default else {switch.variable: switch.on is state}))
+        for state in (thinks, not thinks)
+    )
+    return replace(usual, thinks=thinks, switched=switched)
+
+
+def prints_effort(template: Template) -> bool:
+    """Whether it only prints `reasoning_effort`, with "medium" by default, as gpt-oss does."""
+    if "reasoning_effort" not in template.format.variables:
+        return False
+    slotted, usual = (_rendered(template, [ASKING], None, one) for one in ({"reasoning_effort": _EFFORT}, {}))
+    return _EFFORT in slotted and slotted.replace(_EFFORT, "medium") == usual
+
+
+def spells(syntax: "CallSyntax", call: str) -> bool:
+    """Whether f(k="v") is written as `call`, in which a space is any whitespace or none, and … any text."""
+    pattern = re.escape(call).replace("\\ ", r"\s*").replace("…", ".*").replace('"v"', "[\"']v[\"']")
+    return bool(re.fullmatch(pattern, syntax.write([("f", {"k": "v"}, "")]).strip(), re.DOTALL))
+
+
+def _rendered(template: Template, messages: Any, tools: Any, variables: Mapping[str, Any]) -> str:
+    try:
+        return template.prompt(Request(messages, tools, None, variables, False)).text
+    except Error:
+        return ""
+
+
+@dataclass(frozen=True)
+class _Preset:
+    """A template with some variables set, as a template of its own: so it is probed like any other."""
+
+    template: Template
+    variables: Mapping[str, Any]
+    fit: bool
+    dialect: str
+    source: str
+    name: str
+
+    def compile(self) -> Program:
+        def run(context: dict[str, Any]) -> str:
+            variables = {**context, **self.variables}
+            messages, tools, documents, prompted = (
+                variables.pop(name, None)
+                for name in ("messages", "tools", "documents", "add_generation_prompt")
+            )
+            try:
+                return self.template.prompt(
+                    Request(messages, tools, documents, variables, prompted, fit=self.fit)
+                ).text
+            except MessageError as error:
+                raise RefusalError(error.cause) from None
+
+        program = self.template.script.compile()
+        return Program(run, (program.variables | {"tools"}) - self.variables.keys(), program.tree)
+
+
+def _preset(template: Template, variables: Mapping[str, Any], fit: bool = False) -> Template:
+    if not (variables or fit):
+        return template
+    script = template.script
+    return Template(
+        _Preset(template, variables, fit, script.dialect, script.source, script.name), model=template.model
+    )
 
 
 def _restarted(opening: Opening, start: str, without: str) -> Opening:
@@ -160,33 +266,61 @@ def _restarted(opening: Opening, start: str, without: str) -> Opening:
     return Opening(start, first, last, only, first if holder is opening.first else holder)
 
 
-def _writable_tools(template: Template) -> "ToolFormat | None":
-    """Engines that take no Jinja have only JSON to write tools with, and parse only JSON calls."""
-    tools = template.variant(TOOLS).format.tools
-    if not (tools and tools.results and tools.definitions and tools.arguments.style == "json"):
-        return None
+def _with_tool_format(plan: Plan, template: Template, variables: Mapping[str, Any]) -> Plan:
+    from chatplate.dialects.listing import learn_listing
+    from chatplate.probing.samples import with_date_slots
+
+    use = template.variant(TOOLS).format.calls
+    if not (use.lists_tools or use.writes_calls):
+        return plan
+    # DeepSeek R1 lists no tools, and Granite 3 writes no calls: that half is written as `render` does it.
+    template = _preset(template, variables, fit=not use.is_native)
+    format = template.variant(TOOLS).format
+    tools, listing = format.tools, None
+    if not (tools and tools.results and (definitions := tools.definitions)):
+        return plan
     call = tools.opening + tools.before + tools.after + tools.closing
     if call.count("{") != call.count("}"):  # llama-server does not start with a template that writes this
-        return None
-    prompts = tools.definitions.with_system, tools.definitions.without_system
-    listed = all("{{user}}" in p and TOOL_LIST in p and "{{name}}" not in p for p in prompts)
-    return tools if listed and "{{system}}" in prompts[0] and tools.definitions.spelling != "other" else None
-
-
-def _tool_openings(template: Template, tools: "ToolFormat", layout: Layout, plain: Openings) -> Openings:
-    from chatplate.probing.samples import date_formats, with_date_slots
-
-    definitions = tools.definitions
-    assert definitions
-    formats = date_formats(template.variant(TOOLS).format.prober)
-    prompts = (definitions.with_system.replace("{{system}}", SYSTEM), definitions.without_system)
+        return plan
+    prompts = definitions.with_system, definitions.without_system
+    if definitions.spelling == "other" or "{{name}}" in prompts[1]:
+        listing = learn_listing(lambda chat, tools: _rendered(template, sample_chat(chat), tools, {}))
+        prompts = listing[:2] if listing else ("", "")
+    if (
+        not all("{{user}}" in prompt and TOOL_LIST in prompt for prompt in prompts)
+        or "{{system}}" not in prompts[0]
+    ):
+        return plan
     with_system, bare = (
-        _with_tools(with_date_slots(prompt, formats, time.localtime()), own, layout, definitions.place)
-        for prompt, own in zip(prompts, plain, strict=True)
+        _with_tools(
+            with_date_slots(prompt, format.date_formats, time.localtime()).replace("{{system}}", SYSTEM),
+            own,
+            plan.layout,
+            definitions.place,
+        )
+        for prompt, own in zip(prompts, plan.openings, strict=True)
     )
     if with_system.last and SYSTEM in with_system.first.open:
         with_system = with_system._replace(last=bare.last, only=with_system.last)
-    return Openings(with_system, bare)
+    history = [ASKING, calling(1), *results(1)]
+    fresh, past = (
+        _call_header(_rendered(template, chat, TOOLS, {}), plan, tools)
+        for chat in (history, [*history, ANSWERING, ASKING])
+    )
+    return replace(
+        plan,
+        call_headers=(fresh, past),
+        tools=tools,
+        tool_openings=Openings(with_system, bare),
+        listing=listing,
+    )
+
+
+def _call_header(prompt: str, plan: Plan, tools: "ToolFormat") -> str:
+    """In a history, which can differ from a reply: Qwen3.5 adds an empty reasoning block to recent turns."""
+    turn = prompt.partition(QUESTION + plan.layout.user.close)[2]
+    header, found, _ = turn.partition(tools.open(NAMES[0], id=IDS[0]))
+    return header if found else plan.call_headers[0]
 
 
 def _with_tools(prompt: str, plain: Opening, layout: Layout, place: str) -> Opening:

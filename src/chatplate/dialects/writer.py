@@ -54,23 +54,33 @@ class TurnWriter(Generic[AnyGenerator]):
     def calling(self, header: Lines) -> Lines:
         """An assistant's turn of calls."""
         gen, tools, assistant = self.gen, self.plan.tools, self.layout.assistant
-        opening = tools.opening if tools else ""
-        after_text = tools.after_content if tools and tools.after_content is not None else "\n" + opening
-        lead = gen.if_else(gen.content, self.turn(Turn("", after_text, assistant.trim)), gen.emit(opening))
+        opening, reasoning = tools.opening if tools else "", self.plan.reasoning
+        text = Turn("", "\n" + opening, assistant.trim)
+        if tools and tools.after_content is not None:
+            text = text._replace(close=tools.after_content)
+        elif reasoning and self.plan.answer_open:  # gpt-oss has a place for it only as reasoning
+            text = text._replace(open=reasoning.open, close=reasoning.close + opening)
+        lead = gen.if_else(gen.content, self.turn(text), gen.emit(opening))
+        end = tools.closing + tools.results.call_end if tools and tools.results else assistant.close
+        separator = tools.separator if tools else "\n"
+        if tools and not tools.parallel:  # Llama 3.1 takes one call a turn
+            separator = end + self.plan.call_headers[1] + opening
         emit = partial(gen.emit, name=gen.call_name, id=gen.call_id, index=gen.call_index)
         before, after = (tools.before, tools.after) if tools else _PLAIN_CALL
-        arguments = gen.call_arguments(compact=not tools or " " not in tools.arguments.colon)
-        call = gen.when(gen.is_later, emit(tools.separator if tools else "\n"))
-        call += emit(before, Expression(arguments), after)
-        end = tools.closing + tools.results.call_end if tools and tools.results else assistant.close
+        call = gen.when(gen.is_later, emit(separator))
+        call += emit(before, *self._arguments(), after)
         return header + lead + gen.each(gen.each_call, call) + gen.emit(end)
+
+    def _arguments(self) -> list[Expression | Lines]:
+        tools = self.plan.tools
+        return [Expression(self.gen.call_arguments(compact=not tools or " " not in tools.arguments.colon))]
 
     def result(self, results: "ResultFormat") -> Lines:
         gen = self.gen
         before, content, after = results.before, gen.content, results.after
         if results.quoted and before.endswith('"') and after.startswith('"'):
             before, content, after = before[:-1], gen.json(content), after[1:]
-        emit = partial(gen.emit, name=gen.result_name, id=gen.result_id, index="0")
+        emit = partial(gen.emit, name=gen.result_name, id=gen.result_id, index=gen.result_index)
         opening, closing = emit(results.opening), emit(results.closing)
         if isinstance(gen, ChatGenerator):
             opening = gen.if_else(gen.after_result, emit(results.separator), opening)
@@ -83,7 +93,14 @@ class ChatWriter(TurnWriter[ChatGenerator]):
 
     def write(self) -> Lines:
         gen = self.gen
-        head, turns, tail = self._by_opening(self._head), gen.choose(self._branches()), self._tail()
+        other = type(self)(self.plan.switched or self.plan, gen)
+        switch = partial(gen.if_else, gen.thinking_off if self.plan.thinks else gen.thinking_on)
+        head = switch(other._by_opening(other._head), self._by_opening(self._head))
+        tail = switch(other._tail(), self._tail())
+        switched = dict(other._branches())
+        turns = gen.choose(
+            [(test, switch(switched.get(test, body), body)) for test, body in self._branches()]
+        )
         used = "\n".join((*head, *turns, *tail))
 
         def needed(variables: Mapping[str, str]) -> Lines:
@@ -151,12 +168,16 @@ class ChatWriter(TurnWriter[ChatGenerator]):
         close = gen.if_else(
             gen.is_last, [] if gen.continues_answer else gen.emit(assistant.close), gen.emit(assistant.close)
         )
-        answer = self._header(assistant.open) + self.turn(Turn(trim=assistant.trim)) + close
-        return gen.if_else(gen.calls, self.calling(self._header(self.plan.calls_header)), answer)
+        answer = (
+            self._header(gen.emit(assistant.open), self.plan.answer_open)
+            + self.turn(Turn(trim=assistant.trim))
+            + close
+        )
+        header = gen.if_else(gen.after_last_user, *map(gen.emit, self.plan.call_headers))
+        return gen.if_else(gen.calls, self.calling(self._header(header)), answer)
 
-    def _header(self, header: str) -> Lines:
+    def _header(self, plain: Lines, after_reasoning: str = "") -> Lines:
         gen, reasoning, after_results = self.gen, self.plan.reasoning, self.plan.prompt_after_results
-        plain = gen.emit(header)
         if after_results is not None:
             plain = gen.if_else(gen.after_result, gen.emit(after_results), plain)
         if not (reasoning and reasoning.kept):
@@ -164,15 +185,14 @@ class ChatWriter(TurnWriter[ChatGenerator]):
         condition = gen.reasoning
         if "earlier" not in reasoning.kept:
             condition = gen.both(condition, gen.after_last_user if "calls" in reasoning.kept else gen.is_last)
-        opening = self.plan.bare_header + reasoning.open
-        return gen.if_else(condition, gen.emit(opening, Expression(gen.reasoning), reasoning.close), plain)
+        opening = self.plan.reasoning_header + reasoning.open
+        return gen.if_else(
+            condition, gen.emit(opening, Expression(gen.reasoning), reasoning.close + after_reasoning), plain
+        )
 
     def _tail(self) -> Lines:
-        gen, layout, reasoning = self.gen, self.layout, self.plan.reasoning
+        gen, layout = self.gen, self.layout
         prompt = gen.emit(layout.generation_prompt)
-        # An engine cannot tell "not set" from "on", so a switch that is off by default has to stay off.
-        if reasoning and reasoning.switch and reasoning.switch.prompt_on == layout.generation_prompt:
-            prompt = gen.if_else(gen.thinking_off, gen.emit(reasoning.switch.prompt_off), prompt)
         if (after_results := self.plan.prompt_after_results) is not None:
             prompt = gen.if_else(gen.ends_with("tool"), gen.emit(after_results), prompt)
         tail = gen.if_else(gen.wants_reply, prompt, gen.emit(layout.ending))

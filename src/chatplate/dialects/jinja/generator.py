@@ -56,6 +56,7 @@ class JinjaGenerator(ChatGenerator):
     slots: ClassVar = {
         "bos_token": "bos_token",
         "eos_token": "eos_token",
+        "effort": "(reasoning_effort or 'medium')",
         # Exact while user and assistant messages alternate.
         "round_from_0": "(loop.index0 // 2)",
         "round_from_1": "(loop.index0 // 2 + 1)",
@@ -75,7 +76,7 @@ class JinjaGenerator(ChatGenerator):
     before_result = "not loop.last and loop.nextitem.role == 'tool'"
     wants_reply = "add_generation_prompt"
     reasoning = "message.reasoning_content"
-    thinking_off = "enable_thinking is false"
+    thinking_on, thinking_off = "enable_thinking is true", "enable_thinking is false"
     tools, each_tool, tool = "tools", "tool in tools", "tool"
     function, tool_name = "tool.function", "tool.function.name"
     calls, each_call = "message.tool_calls", "call in message.tool_calls"

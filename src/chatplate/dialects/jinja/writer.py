@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chatplate.dialects.generated import Generated, Settings
+from chatplate.dialects.generated import Generated, Settings, why_no_tools
 from chatplate.dialects.jinja.generator import quote, write_plan
 from chatplate.dialects.plan import plan_of
 from chatplate.engine.parsing import SYNTAX
@@ -57,11 +57,17 @@ def _read_back(text: str, source: Template) -> Template:
 def _translated(template: Template, settings: Settings) -> Generated:
     # The other dialects leave BOS to their engine, where transformers leaves it to the template.
     adds_bos = bool(template.model.adds_bos) and not template.format.writes_bos
-    text = write_plan(plan_of(template, start=BOS if adds_bos else ""))
+    learned = plan_of(template, start=BOS if adds_bos else "")
+    text = write_plan(plan := learned.with_json_tools())
     if settings.stop:
         stop = json.dumps(settings.stop, ensure_ascii=False).replace("#}", "\\u0023}")
         text = f"{{#- Stop strings: {stop} #}}\n{text}"
-    return Generated({DEFAULT_FILE: text}, _read_back(text, template), adds_bos=adds_bos)
+    return Generated(
+        {DEFAULT_FILE: text},
+        _read_back(text, template),
+        adds_bos=adds_bos,
+        no_tools=why_no_tools(learned, plan),
+    )
 
 
 def on_one_line(source: str) -> str:

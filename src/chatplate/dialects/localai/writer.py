@@ -1,18 +1,19 @@
 """Writes a LocalAI model config."""
 
 import re
-from dataclasses import replace
+from functools import reduce
 from pathlib import PurePath
 from typing import Any, ClassVar
 
 from chatplate import dialects
-from chatplate.dialects.generated import Generated, Settings, engine_bos, token_outcomes
+from chatplate.dialects.generated import Generated, Settings, engine_bos, token_outcomes, why_no_tools
 from chatplate.dialects.generator import Branch, Lines
 from chatplate.dialects.go.generator import GoGenerator
 from chatplate.dialects.localai.sprig import DATE_PARTS
 from chatplate.dialects.plan import SYSTEM, TOOL_LIST, Plan, plan_of
 from chatplate.dialects.safe_yaml import dump_yaml
 from chatplate.dialects.writer import TurnWriter
+from chatplate.probing.calls import ToolFormat
 from chatplate.probing.layout import Trim, Turn
 from chatplate.template import Template
 
@@ -23,11 +24,19 @@ _ONE_SIDE = {
     "right": 'print "." {} | trim | trimPrefix "."',
     "left_newlines": 'print {} "." | trimAll "\\n" | trimSuffix "."',
 }
+# A JSON object, nested up to six deep: Go's patterns cannot count braces.
+_OBJECT = reduce(
+    lambda inner, _: rf'\{{(?:"(?:[^"\\]|\\.)*"|[^{{}}"]{inner and "|"}{inner})*\}}', range(6), ""
+)
 _PLACE = "\0"  # marks the end of the system text, and the place that it moves to
 
 
 class _Generator(GoGenerator):
-    slots: ClassVar = {"round_from_0": "div .MessageIndex 2", "round_from_1": "add1 (div .MessageIndex 2)"}
+    slots: ClassVar = {
+        "round_from_0": "div .MessageIndex 2",
+        "round_from_1": "add1 (div .MessageIndex 2)",
+        "effort": '"medium"',
+    }
     content = system_text = ".Content"
     tools, each_tool, tool = ".Functions", "$n, $tool := .Functions", None
     function, tool_name = "$tool", "$tool.Name"
@@ -79,7 +88,7 @@ class _Writer(TurnWriter[_Generator]):
             (gen.both(gen.has_role("system"), "eq .MessageIndex 0"), self.text(system)),
             (gen.has_role("user"), user),
             *([(gen.has_role("system"), self.turn(layout.later_system))] if layout.later_system else []),
-            (".FunctionCall", self.calling(gen.emit(self.plan.calls_header))),
+            (".FunctionCall", self.calling(gen.emit(self.plan.call_headers[0]))),
             (gen.has_role("assistant"), self.turn(layout.assistant)),
             *([(gen.has_role("tool"), self.result(tools.results))] if tools and tools.results else []),
             ("", self.turn(layout.user)),
@@ -106,7 +115,9 @@ class _Writer(TurnWriter[_Generator]):
 
 def write(template: Template, settings: Settings) -> Generated:
     bos, notes = engine_bos(template, "LocalAI")
-    model = template.model
+    model, learned = template.model, plan_of(template, without=bos)
+    plan = learned.with_json_tools()
+    plan = plan if _tool_head(plan) else plan.without_tools()
     weights = settings.base or (model.path.name if model.path and model.path.is_file() else "")
     if not weights:
         notes += ("parameters.model names model.gguf: change it, or give the model with --base",)
@@ -115,13 +126,37 @@ def write(template: Template, settings: Settings) -> Generated:
         "parameters": {"model": weights or "model.gguf"},
         **({"context_size": settings.context_length} if settings.context_length else {}),
         "stopwords": list(settings.stop),
-        "template": _templates(plan_of(template, without=bos)),
+        **({"function": _function_settings(plan.tools)} if plan.tools else {}),
+        "template": _templates(plan),
     }
     text = dump_yaml([config])
-    reading = dialects.read(text, name="localai.yaml", dialect="localai")
-    assert reading.script
+    read_back = dialects.read(text, name="localai.yaml", dialect="localai").script
+    assert read_back
     return Generated(
-        {"localai.yaml": text}, Template(reading.script), notes, token_outcomes(template), adds_bos=bool(bos)
+        {"localai.yaml": text},
+        Template(read_back),
+        notes,
+        token_outcomes(template),
+        json_spelling="LocalAI writes JSON without spaces, and escapes <, > and &",
+        adds_bos=bool(bos),
+        no_tools=why_no_tools(learned, plan),
+    )
+
+
+def _function_settings(tools: ToolFormat) -> dict[str, Any]:
+    """Without these, LocalAI offers a tool of its own, `answer`, and forces its own JSON on the model."""
+    settings: dict[str, Any] = {"disable_no_action": True, "grammar": {"disable": True}}
+    call = rf"{_pattern(tools.before)}\s*(?P<arguments>{_OBJECT})\s*{_pattern(tools.after)}"
+    return settings | {"response_regex": [call]}
+
+
+def _pattern(text: str) -> str:
+    """Matches learned text, whatever its whitespace."""
+    parts = re.split(r"(\{\{\w+\}\}|\s+)", text.strip())
+    slots = {"{{name}}": r"(?P<name>[\w.-]+)"}
+    return "".join(
+        (r"\s*" if part.isspace() else slots.get(part, r"[\w.:-]*")) if place % 2 else re.escape(part)
+        for place, part in enumerate(parts)
     )
 
 
@@ -138,10 +173,9 @@ def _tool_head(plan: Plan) -> str:
 
 
 def _templates(plan: Plan) -> dict[str, str]:
-    head = _tool_head(plan)
-    writer = _Writer(plan if head else replace(plan, tools=None, tool_openings=None), _Generator())
+    writer = _Writer(plan, _Generator())
     templates = {"chat": writer.chat([], ".Input"), "chat_message": writer.message()}
-    if head:
+    if head := _tool_head(plan):
         templates["function"] = writer.function(head)
     return {
         "join_chat_messages_by_character": "",

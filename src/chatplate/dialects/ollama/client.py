@@ -13,7 +13,9 @@ from chatplate.dialects.go.lexer import tokens
 from chatplate.dialects.ollama.modelfile import built_in_renderer
 from chatplate.dialects.ollama.script import OllamaScript
 from chatplate.dialects.preamble import Preamble
+from chatplate.dialects.recognition import template_dialect
 from chatplate.errors import SourceError, TemplateError
+from chatplate.renderer import JinjaScript, Script
 
 _SECONDS = 20.0
 _MAX_BYTES = 32 << 20
@@ -50,10 +52,13 @@ def server_url() -> str:
 def show(model: str) -> ParsedConfig:
     name = f"ollama://{model}"
     shown = _ask(model, name)
-    # The template, system prompt or licence could hold such a line too.
-    commands = shown.modelfile.replace(shown.template, "", 1).partition("\nLICENSE ")[0]
-    if renderer := re.search(r"^RENDERER (\S+)$", commands.replace(shown.system, "", 1), re.M):
-        raise built_in_renderer(name, renderer[1])
+    if renderer := _command(shown, "RENDERER"):
+        raise built_in_renderer(name, renderer)
+    tokens: dict[str, str] = {}
+    # From 0.30, a model with no Go template shows its GGUF's Jinja, which is then what Ollama runs.
+    script: Script = OllamaScript(shown.template or "{{ .Prompt }}", name, parser=_command(shown, "PARSER"))
+    if "{%" in shown.template and template_dialect(shown.template, name) == "jinja":
+        script, tokens = JinjaScript(shown.template, name), _tokens(_ask(model, name, verbose=True))
     preamble = Preamble(
         shown.system, tuple((message.role, message.content) for message in shown.messages or ())
     )
@@ -64,12 +69,34 @@ def show(model: str) -> ParsedConfig:
     ]
     return ParsedConfig(
         "ollama",
-        preamble.around(OllamaScript(shown.template or "{{ .Prompt }}", name)),
+        preamble.around(script),
         stop=tuple(filter(None, (_literal(value) for key, value in parameters if key == "stop"))),
         context_length=next((int(n) for n in map(_literal, lengths) if re.fullmatch("[0-9]{1,18}", n)), None),
+        special_tokens=tokens,
         name=model,
         preamble=preamble,
     )
+
+
+def renderer_of(model: str) -> str:
+    """The built-in renderer that a model made FROM this one would inherit, or ""."""
+    return _command(_ask(model, model), "RENDERER")
+
+
+def _command(shown: _Shown, name: str) -> str:
+    # The template, system prompt or licence could hold such a line too.
+    commands = shown.modelfile.replace(shown.template, "", 1).partition("\nLICENSE ")[0]
+    found = re.search(rf"^{name} (\S+)$", commands.replace(shown.system, "", 1), re.M)
+    return found[1] if found else ""
+
+
+def _tokens(shown: _Shown) -> dict[str, str]:
+    """BOS and EOS, which Jinja asks for by name. Only a verbose answer has the vocabulary."""
+    info = shown.model_info or {}
+    words = info.get("tokenizer.ggml.tokens")
+    vocabulary = dict(enumerate(words if isinstance(words, list) else ()))
+    ids = {f"{name}_token": info.get(f"tokenizer.ggml.{name}_token_id") for name in ("bos", "eos")}
+    return {name: str(vocabulary[id]) for name, id in ids.items() if isinstance(id, int) and id in vocabulary}
 
 
 def _literal(written: str) -> str:
@@ -80,7 +107,7 @@ def _literal(written: str) -> str:
     return ""
 
 
-def _ask(model: str, name: str) -> _Shown:
+def _ask(model: str, name: str, verbose: bool = False) -> _Shown:
     if not model:
         raise SourceError("ollama:// needs a model's name, as in ollama://llama3.2")
     url, body = server_url(), bytearray()
@@ -88,7 +115,11 @@ def _ask(model: str, name: str) -> _Shown:
         # As in Ollama's client, a proxy is never used for this machine.
         remote = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
         with httpx2.stream(
-            "POST", f"{url}/api/show", json={"model": model}, timeout=_SECONDS, trust_env=remote
+            "POST",
+            f"{url}/api/show",
+            json={"model": model, "verbose": verbose},
+            timeout=_SECONDS,
+            trust_env=remote,
         ) as answer:
             for chunk in answer.iter_bytes():
                 body += chunk

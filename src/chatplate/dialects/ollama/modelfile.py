@@ -86,7 +86,11 @@ def read(document: Document) -> list[ParsedConfig]:
     )
     script = None
     if template and template.value:
-        script = preamble.around(OllamaScript(template.value, document.name, template.line))
+        parser = last.get(("parser", ""))
+        own = OllamaScript(
+            template.value, document.name, template.line, parser=parser.value if parser else ""
+        )
+        script = preamble.around(own)
     base = next((command.value for command in found if command.name == "from"), None)
     if not (script or base):
         raise SourceError(f"{document.name}: this Modelfile has neither a TEMPLATE nor a FROM")

@@ -190,9 +190,13 @@ def _property(given: Any) -> dict[Any, Any]:
     }
 
 
-def received_tools(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The tools as plain data again, reduced and reordered as `json .Tools` shows them."""
-    received: list[dict[str, Any]] = json.loads(to_json(go_tools(tools)))
+def received_tools(tools: list[dict[str, Any]], ordered: bool = False) -> list[dict[str, Any]]:
+    """The tools as plain data again, as `json .Tools` shows them. A renderer gets parameters `ordered`."""
+    given = go_tools(tools)
+    for properties in (tool["Function"]["Parameters"]["Properties"] for tool in given if ordered):
+        if properties:
+            properties.ordered = True
+    received: list[dict[str, Any]] = json.loads(to_json(given))
     return received
 
 

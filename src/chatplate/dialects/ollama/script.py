@@ -45,6 +45,7 @@ class OllamaScript:
     name: str = "<template>"
     first_line: int = 1  # where the template starts in the file that `name` names
     dialect: str = "ollama"
+    parser: str = ""  # the built-in one that its Modelfile names
 
     @cached_property
     def _tree(self) -> Tree:

@@ -7,66 +7,140 @@ from chatplate import dialects
 from chatplate.conversation import Conversation
 from chatplate.dialects.generated import (
     Generated,
-    Outcome,
-    Preprocessing,
     Settings,
+    Version,
     engine_bos,
     token_outcomes,
+    why_no_tools,
 )
-from chatplate.dialects.generator import Lines
-from chatplate.dialects.ollama.generator import OllamaGenerator
+from chatplate.dialects.generator import Lines, indent
+from chatplate.dialects.ollama.generator import OllamaGenerator, OllamaWriter
 from chatplate.dialects.ollama.modelfile import as_stored
+from chatplate.dialects.ollama.parsers import Parser, call_tag, parser_for
 from chatplate.dialects.ollama.request import received_messages, received_tools
 from chatplate.dialects.ollama.script import OllamaScript
 from chatplate.dialects.plan import Plan, plan_of
 from chatplate.dialects.preamble import Preamble, PrecededScript
-from chatplate.dialects.writer import ChatWriter
 from chatplate.errors import ConversionError
 from chatplate.template import Template
 
 _UNKNOWN_BASE = "./model.gguf"
+_HARMONY_MODELS = ("gptoss", "gpt-oss")  # Ollama gives these the harmony parser unasked, even in 0.11
 
 
-def _receive(chat: Conversation) -> Conversation:
-    return replace(
-        chat, messages=received_messages(chat.messages), tools=chat.tools and received_tools(chat.tools)
-    )
+def _merged(chat: Conversation) -> Conversation:
+    messages = received_messages(chat.messages)
+    return chat if len(messages) == len(chat.messages) else replace(chat, messages=messages)
 
 
-_PREPROCESSING = Preprocessing(
-    _receive,
-    "Ollama merges neighbours of one role, reduces and reorders schemas, and spells JSON its own way",
+_PREPROCESSING = (
+    ("Ollama merges neighbouring messages of one role", _merged),
+    (
+        "Ollama reorders schemas, and drops keys such as default",
+        lambda chat: replace(chat, tools=chat.tools and received_tools(chat.tools)),
+    ),
+    (
+        "Ollama sorts a call's arguments",
+        lambda chat: replace(chat, messages=received_messages(chat.messages)),
+    ),
 )
 
 
 def write(template: Template, settings: Settings) -> Generated:
-    script, preamble = template.script, Preamble()
+    script, preamble = template.script, None
     if isinstance(script, PrecededScript) and isinstance(script.script, OllamaScript):
-        preamble = script.preamble
-        script = script.script
-    is_copy = isinstance(script, OllamaScript)
-    bos, notes = ("", ()) if is_copy else engine_bos(template, "Ollama")
-    text = script.source if is_copy else _go_template(plan_of(template, without=bos))
-    base = settings.base or (str(template.model.path.absolute()) if template.model.path else "")
-    if not base:
-        notes += (f"FROM names {_UNKNOWN_BASE}: change it, or give the model with --base",)
-    written = modelfile(base or _UNKNOWN_BASE, text, settings, preamble)
-    reading = dialects.read(written, name="Modelfile", dialect="ollama")
-    assert reading.script
-    outcomes: tuple[Outcome, ...] = () if is_copy else token_outcomes(template)
-    return Generated(
-        {"Modelfile": written},
-        Template(reading.script),
-        notes,
-        outcomes,
-        _PREPROCESSING,
-        is_copy,
+        preamble, script = script.preamble, script.script
+    if isinstance(script, OllamaScript):
+        return replace(
+            _generated(template, settings, script.source, Parser(script.parser), preamble), is_copy=True
+        )
+    bos, notes = engine_bos(template, "Ollama")
+    learned = plan_of(template, without=bos)
+    parser, no_tools = _parser(learned, template, settings)
+    plan = learned.without_tools() if no_tools else learned
+    declares_thinking = parser.thinks and all(map(_is_plain_text, plan.reasoning_tags or [""]))
+    generated = _generated(template, settings, _go_template(plan, declares_thinking), parser)
+    thinking = default_thinking(template) if declares_thinking else None
+    return replace(
+        generated,
+        notes=notes + generated.notes,
+        outcomes=token_outcomes(template),
         adds_bos=bool(bos),
+        no_tools=no_tools,
+        thinking=thinking,
     )
 
 
-def modelfile(base: str, text: str | None, settings: Settings, preamble: Preamble | None = None) -> str:
+def default_thinking(template: Template) -> bool | None:
+    """Ollama turns thinking on unasked. None if the template does too; else the state to compare them in."""
+    switch = template.format.reasoning and template.format.reasoning.switch
+    return None if not switch or switch.default else switch.default is None
+
+
+def _parser(plan: Plan, template: Template, settings: Settings) -> tuple[Parser, str]:
+    """The parser for replies, and why the model can have no tools, if it cannot."""
+    if not plan.tools:
+        return Parser(""), why_no_tools(plan, plan)
+    parser = parser_for(plan)
+    if parser is None:
+        call = " ".join(plan.tools.write([("f", {"k": "v"}, "")]).split())
+        return Parser(""), f"Ollama has no parser for calls like {call:.60}{'…' * (len(call) > 60)}"
+    if stop := next((stop for stop in settings.stop if stop in plan.tools.open("f")), None):  # GigaChat 3
+        return Parser(""), f"calls begin with the stop string {stop!r}, so Ollama would stop there"
+    if parser.name == "harmony" and template.model.architecture in _HARMONY_MODELS:
+        return Parser(""), ""
+    if not settings.has(parser.since):
+        return Parser(
+            ""
+        ), f"these calls need the parser {parser.name}, from Ollama {_dotted(parser.since)} on"
+    return parser, ""
+
+
+def _generated(
+    template: Template, settings: Settings, text: str, parser: Parser, preamble: Preamble | None = None
+) -> Generated:
+    base, notes = base_of(template, settings)
+    written = modelfile(base, settings, text, preamble, parser)
+    read_back = dialects.read(written, name="Modelfile", dialect="ollama").script
+    assert read_back
+    return Generated(
+        {"Modelfile": written},
+        Template(read_back),
+        notes + release_note(parser.since),
+        preprocessing=_PREPROCESSING,
+        json_spelling="Ollama writes JSON without spaces, and escapes <, > and &",
+        parser=parser.name,
+    )
+
+
+def base_of(template: Template, settings: Settings) -> tuple[str, tuple[str, ...]]:
+    """What FROM names, and a note if that is a guess."""
+    if base := settings.base or (template.model.path and str(template.model.path.absolute())):
+        return base, ()
+    return _UNKNOWN_BASE, (f"FROM names {_UNKNOWN_BASE}: change it, or give the model with --base",)
+
+
+def release_note(since: Version) -> tuple[str, ...]:
+    return (f"this needs Ollama {_dotted(since)} or later; for an older one, give --ollama-version",) * bool(
+        since
+    )
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def modelfile(
+    base: str,
+    settings: Settings,
+    text: str = "",
+    preamble: Preamble | None = None,
+    parser: Parser | None = None,
+    renderer: str = "",
+) -> str:
     lines = [f"FROM {_value(base, 'the base model', bare=True)}"]
+    lines += [f"RENDERER {renderer}"] if renderer else []
+    lines += [f"PARSER {_value(parser.name, 'the parser', bare=True)}"] if parser and parser.name else []
     lines += [f"TEMPLATE {_value(text, 'the template')}"] if text else []
     if preamble:
         lines += [f"SYSTEM {_value(preamble.system, 'the system text')}"] if preamble.system else []
@@ -76,35 +150,28 @@ def modelfile(base: str, text: str | None, settings: Settings, preamble: Preambl
     return "\n".join(lines) + "\n"
 
 
-def _go_template(plan: Plan) -> str:
+def _go_template(plan: Plan, declares_thinking: bool) -> str:
     generator = OllamaGenerator()
-    body = ChatWriter(plan, generator).write()
+    body = OllamaWriter(plan, generator).write()
     definitions = [
         line
         for name, lines in generator.definitions.items()
-        for line in (f"{{{{- define {name} }}}}", *(f"    {one}" for one in lines), "{{- end }}")
+        for line in (f"{{{{- define {name} }}}}", *indent(lines), "{{- end }}")
     ]
-    return "\n".join([*definitions, *_declarations(plan), *body])
+    return "\n".join([*definitions, *_declarations(plan, declares_thinking), *body])
 
 
-def _declarations(plan: Plan) -> Lines:
+def _declarations(plan: Plan, declares_thinking: bool) -> Lines:
     """Code that never runs, from which Ollama learns how to parse a reply."""
     lines = []
-    if plan.tools and _is_plain_text(
-        prefix := (plan.tools.opening + plan.tools.before).partition("{")[0].strip()
-    ):
-        lines.append(f"{{{{- if .ToolCalls }}}}{prefix}{{{{ end }}}}")
-    if plan.reasoning:
-        opening, closing = plan.reasoning.open.strip(), plan.reasoning.close.strip()
-        if _is_plain_text(opening) and _is_plain_text(closing):
-            lines.append(f"{{{{- if .Thinking }}}}{opening}{{{{ .Thinking }}}}{closing}{{{{ end }}}}")
+    if plan.tools and _is_plain_text(tag := call_tag(plan)):
+        lines.append(f"{{{{- if .ToolCalls }}}}{tag}{{{{ end }}}}")
+    if declares_thinking and (tags := plan.reasoning_tags):
+        lines.append(f"{{{{- if .Thinking }}}}{tags[0]}{{{{ .Thinking }}}}{tags[1]}{{{{ end }}}}")
     comment = "{{- /* Never run: it tells Ollama how to parse a reply. */}}"
-    wrapped = [
-        "{{- if false }}{{ range .Messages }}",
-        *(f"    {line}" for line in lines),
-        "{{- end }}{{ end }}",
-    ]
-    return [comment, *wrapped] if lines else []
+    return [comment, "{{- if false }}{{ range .Messages }}", *indent(lines), "{{- end }}{{ end }}"] * bool(
+        lines
+    )
 
 
 def _is_plain_text(text: str) -> bool:
