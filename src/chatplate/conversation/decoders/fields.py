@@ -95,7 +95,7 @@ def function_tool(tool: Body, schema_key: str, at: str) -> dict[str, Any]:
 
 def openai_tool_choice(body: Body, key: str = "tool_choice") -> ToolChoice:
     """Chat nests the details under the choice's type, and Responses has them beside it."""
-    choice = optional(body, key, str, dict) or "auto"
+    choice: Any = optional(body, key, str, dict) or "auto"
     parallel = optional(body, "parallel_tool_calls", bool) is not False
     if choice in ("auto", "none", "required"):
         return AUTO if choice == "auto" and parallel else ToolChoice(choice, None, parallel)

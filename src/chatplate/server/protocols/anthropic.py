@@ -54,8 +54,9 @@ class Messages(BlockProtocol):
 
     def start(self) -> bytes:
         # Engines count tokens at the end, so `message_delta` brings the prompt's too.
-        message = self._head() | {"content": [], "stop_reason": None, "stop_sequence": None}
-        return _event("message_start", message=message | {"usage": {"input_tokens": 0, "output_tokens": 0}})
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        empty = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        return _event("message_start", message=self._head() | empty)
 
     def open(self, block: Block) -> bytes:
         return _event("content_block_start", index=block.index, content_block=_content(block, None, ""))

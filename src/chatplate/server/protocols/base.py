@@ -13,6 +13,7 @@ from chatplate.server.failures import Failure
 from chatplate.server.served import Served
 
 Batch = list[Event | Logprob]
+Defaults = Mapping[str, tuple[Any, ...]]
 
 # These label a request, or ask for speed or storage. No reply depends on them.
 _HINTS = frozenset(
@@ -33,7 +34,7 @@ class Protocol(ABC):
     # A field that none of these three names is taken for one of the engine's own, which checks it.
     fields: ClassVar[frozenset[str]]  # read here or by the decoder, or a hint
     aliases: ClassVar[Mapping[str, str]] = {}  # this protocol's names for options; they win over the usual
-    defaults: ClassVar[Mapping[str, tuple[Any, ...]]] = {}  # values with which a field asks for nothing
+    defaults: ClassVar[Defaults] = {}  # values with which a field asks for nothing
     max_choices: ClassVar = 1
 
     def __init__(self, body: dict[str, Any], model: str) -> None:

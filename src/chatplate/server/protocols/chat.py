@@ -18,6 +18,7 @@ from chatplate.server.protocols.base import (
     COMMON_FIELDS,
     PROMPT_FIELDS,
     Batch,
+    Defaults,
     Protocol,
     logprob_entry,
     new_id,
@@ -27,7 +28,7 @@ from chatplate.server.served import Served
 
 class Completions(Protocol):
     fields = COMMON_FIELDS | {"prompt", "response_format", "json_schema"}
-    defaults: ClassVar = {"echo": (False,), "best_of": (1,), "suffix": ("",)}
+    defaults: ClassVar[Defaults] = {"echo": (False,), "best_of": (1,), "suffix": ("",)}
     max_choices = 128
     prefix, kind, chunk_kind = "cmpl-", "text_completion", "text_completion"
 
@@ -37,6 +38,7 @@ class Completions(Protocol):
         self._streams_usage = optional(options, "include_usage", bool, at="stream_options")
         self._finishes: list[Finish] = []  # of the choices so far
         self._offset = 0  # in the text of the current choice
+        self._is_unopened = True  # the stream has nothing of that choice yet
 
     def prompt(self, served: Served) -> Prompt | RawPrompt:
         text = required(self.body, "prompt", str, list)
@@ -65,7 +67,7 @@ class Completions(Protocol):
     def feed(self, events: Batch) -> bytes:
         chunks = []
         for said, tokens, finish in _by_choice(events):
-            if self._finishes and self._is_unopened:
+            if self._is_unopened:
                 chunks.append(self._first_chunk())
             for part in self._deltas(said) or [self._nothing()] * bool(tokens):
                 chunks.append(self._chunk(self._choice(part, tokens, None)))
@@ -157,7 +159,7 @@ class Chat(Completions):
         response_format json_schema logprobs top_logprobs prediction""".split()
     )
     aliases: ClassVar = {"max_completion_tokens": "max_tokens"}
-    defaults: ClassVar = {
+    defaults: ClassVar[Defaults] = {
         "modalities": (["text"],),
         "reasoning_format": ("auto", "deepseek"),  # llama-server's names for `reasoning_content`
         "include_reasoning": (True,),

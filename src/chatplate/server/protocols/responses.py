@@ -24,7 +24,7 @@ _NAMES = {
     Arguments: ("fc", "function_call_arguments"),
 }
 # A response repeats these fields of its request.
-_REPEATED = {
+_REPEATED: dict[str, Any] = {
     **dict.fromkeys(["instructions", "max_output_tokens", "temperature", "top_p", "reasoning", "metadata"]),
     "parallel_tool_calls": True,
     "text": {"format": {"type": "text"}},
