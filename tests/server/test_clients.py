@@ -45,10 +45,9 @@ FUNCTION = {"name": "tide", "description": Tide.__doc__, "parameters": Tide.mode
 def shared(tmp_path_factory):
     gguf = models.tiny_gguf(tmp_path_factory.mktemp("clients") / "tiny.gguf", TEMPLATE, script=SCRIPT)
     with (
-        llama_server(gguf, "--embeddings", "--pooling", "mean") as url,
+        llama_server(gguf) as url,
         serving(gguf, "--backend", url, "--api-key", KEY, "--verbose", key=KEY) as server,
     ):
-        server.engine_url = url
         yield server
 
 
