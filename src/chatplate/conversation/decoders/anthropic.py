@@ -1,21 +1,26 @@
 """Anthropic's Messages API, where calls, their results and reasoning are blocks of a message's content."""
 
-from typing import Any
+from itertools import chain
 
 from chatplate.conversation.decoders.fields import (
+    CONTENT,
     Body,
+    Json,
     assistant_message,
     content_of,
+    each,
+    effort_of,
     fault,
+    format_of,
     function_tool,
     image_part,
-    objects,
     optional,
     request_of,
     required,
-    response_schema,
+    schema_of,
     text_part,
     tool_call,
+    within,
 )
 from chatplate.conversation.request import AUTO, Intent, Request, ToolChoice
 
@@ -26,127 +31,122 @@ _BILLING_HEADER = "x-anthropic-billing-header:"
 
 
 def decode_anthropic(body: Body, intent: Intent = "reply") -> Request:
-    messages: list[dict[str, Any]] = []
-    places: list[str] = []
-    system = _parts(optional(body, "system", str, list), "system")
-    if content := content_of([part for part in system if not _is_billing_header(part)]):
-        messages, places = [{"role": "system", "content": content}], ["system"]
-    for at, message in objects(required(body, "messages", list), "messages"):
-        made = _messages(message, at)
-        messages += made
-        places += [at] * len(made)
-    tools = [_tool(tool, at) for at, tool in objects(optional(body, "tools", list), "tools")]
-    config = optional(body, "output_config", dict) or {}
-    effort = optional(config, "effort", str, at="output_config")
-    schema = response_schema(optional(config, "format", dict, at="output_config"), "output_config.format")
+    required(body, "messages", list)
+    turns = each(_messages, body, "messages")
+    messages = [*chain.from_iterable(turns)]
+    places = [f"messages[{index}]" for index, turn in enumerate(turns) for _ in turn]
+    if system := content_of([part for part in _parts(body, "system") if not _is_billing_header(part)]):
+        messages, places = [{"role": "system", "content": system}, *messages], ["system", *places]
+    tools, choice = each(_tool, body, "tools"), within(_tool_choice, body, "tool_choice") or AUTO
+    effort, schema = within(effort_of, body, "output_config"), within(format_of, body, "output_config")
     if schema is None:  # the field's name while it was in beta
-        schema = response_schema(optional(body, "output_format", dict), "output_format")
-    return request_of(body, intent, messages, tools, _tool_choice(body), effort, schema, places)
+        schema = within(schema_of, body, "output_format")
+    return request_of(body, intent, messages, tools, choice, effort, schema, places)
 
 
-def _is_billing_header(part: dict[str, Any]) -> bool:
+def _is_billing_header(part: Json) -> bool:
     text: str = part.get("text", "")
     return text.startswith(_BILLING_HEADER) and "\n" not in text.rstrip()
 
 
-def _messages(message: dict[str, Any], at: str) -> list[dict[str, Any]]:
+def _messages(message: Json) -> list[Json]:
     role = message.get("role")
     if role not in ("user", "assistant", "system"):
-        raise fault(f"{at}.role", 'must be "user", "assistant" or "system"')
+        raise fault("role", 'must be "user", "assistant" or "system"')
     if message.get("tool_calls"):
-        raise fault(f"{at}.tool_calls", "is a field of chat completions: send tool_use blocks")
-    content = required(message, "content", str, list, at=at)
-    if isinstance(content, str):
+        raise fault("tool_calls", "is a field of chat completions: send tool_use blocks")
+    if isinstance(content := required(message, "content", CONTENT), str):
         return [{"role": role, "content": content}]
-    if role == "assistant":
-        return [_assistant(content, f"{at}.content")]
-    results, parts = [], []
-    for place, block in objects(content, f"{at}.content"):
-        if block.get("type") == "tool_result":
-            results.append(_result(block, place))
-        else:
-            parts += _block(block, place)
+    parts: list[Json] = []
+    reasoning: list[str] = []
+    calls: list[Json] = []
+    results: list[Json] = []
+    is_assistant = role == "assistant"
+
+    def read(block: Json) -> None:
+        kind = block.get("type")
+        if kind == "tool_result" and not is_assistant:
+            results.append(_result(block))
+        elif kind == "tool_use" and is_assistant:
+            given = required(block, "input", dict)
+            arguments = given.get(INVALID_JSON, given) if len(given) == 1 else given
+            calls.append(tool_call(required(block, "id", str), required(block, "name", str), arguments))
+        elif kind == "thinking" and is_assistant:
+            reasoning.append(required(block, "thinking", str))
+        elif kind != "redacted_thinking":  # which only its own model can read
+            parts.extend(_block(block))
+
+    each(read, message, "content")
+    if is_assistant:
+        return [assistant_message(parts, reasoning, calls)]
     return [*results, {"role": role, "content": content_of(parts)}] if parts or not results else results
 
 
-def _assistant(blocks: list[Any], at: str) -> dict[str, Any]:
-    parts, reasoning, calls = [], [], []
-    for place, block in objects(blocks, at):
-        kind = block.get("type")
-        if kind == "tool_use":
-            id, name = required(block, "id", str, at=place), required(block, "name", str, at=place)
-            given = required(block, "input", dict, at=place)
-            calls.append(tool_call(id, name, given.get(INVALID_JSON, given) if len(given) == 1 else given))
-        elif kind == "thinking":
-            reasoning.append(required(block, "thinking", str, at=place))
-        elif kind != "redacted_thinking":  # which only its own model can read
-            parts += _block(block, place)
-    return assistant_message(parts, reasoning, calls)
-
-
-def _result(block: dict[str, Any], at: str) -> dict[str, Any]:
-    parts = _parts(optional(block, "content", str, list, at=at), f"{at}.content")
-    if optional(block, "is_error", bool, at=at):  # templates have no place for it but the text
-        if not (parts and parts[0]["type"] == "text"):
+def _result(block: Json) -> Json:
+    parts = _parts(block, "content")
+    if block.get("is_error"):  # templates have no place for it but the text
+        if not (parts and "text" in parts[0]):
             parts.insert(0, text_part("Error"))
         elif "error" not in parts[0]["text"][:40].lower():
             parts[0] = text_part(f"Error: {parts[0]['text']}")
-    id = required(block, "tool_use_id", str, at=at)
-    return {"role": "tool", "tool_call_id": id, "content": content_of(parts)}
+    return {"role": "tool", "tool_call_id": required(block, "tool_use_id", str), "content": content_of(parts)}
 
 
-def _parts(content: str | list[Any] | None, at: str, is_nested: bool = False) -> list[dict[str, Any]]:
-    if isinstance(content, str):
+def _parts(holder: Body, key: str) -> list[Json]:
+    if isinstance(content := optional(holder, key, CONTENT), str):
         return [text_part(content)]
-    return [part for place, block in objects(content, at) for part in _block(block, place, is_nested)]
+    return [*chain.from_iterable(each(_block, holder, key))]
 
 
-def _block(block: dict[str, Any], at: str, is_nested: bool = False) -> list[dict[str, Any]]:
+def _block(block: Json) -> list[Json]:
     kind = block.get("type")
-    if kind == "text":
-        return [text_part(required(block, "text", str, at=at))]
-    if kind == "image":
-        return [_image(required(block, "source", dict, at=at), f"{at}.source")]
-    if kind == "search_result" and not is_nested:
-        content = _parts(required(block, "content", list, at=at), f"{at}.content", is_nested=True)
-        return [*_labels(block, at, "title", "source"), *content]
-    if kind == "document" and not is_nested:
-        source, place = required(block, "source", dict, at=at), f"{at}.source"
-        if source.get("type") not in ("text", "content"):
-            raise fault(f"{place}.type", "only a document of plain text is supported")
-        key = "data" if source["type"] == "text" else "content"
-        content = _parts(required(source, key, str, list, at=place), f"{place}.{key}", is_nested=True)
-        return [*_labels(block, at, "title", "context"), *content]
-    raise fault(f"{at}.type", f"a block of type {kind!r:.60} is not supported here")
+    if kind == "search_result":
+        return [*_labels(block, "title", "source"), *each(_simple_block, block, "content")]
+    if kind == "document":
+        required(block, "source", dict)
+        return [*_labels(block, "title", "context"), *(within(_document, block, "source") or ())]
+    return [_simple_block(block)]
 
 
-def _labels(block: dict[str, Any], at: str, *keys: str) -> list[dict[str, Any]]:
-    return [text_part(label) for key in keys if (label := optional(block, key, str, at=at))]
+def _labels(block: Json, *keys: str) -> list[Json]:
+    return [text_part(label) for key in keys if (label := optional(block, key, str))]
 
 
-def _image(source: dict[str, Any], at: str) -> dict[str, Any]:
+def _document(source: Json) -> list[Json]:
+    if source.get("type") not in ("text", "content"):
+        raise fault("type", "only a document of plain text is supported")
+    content = required(source, key := "data" if source["type"] == "text" else "content", CONTENT)
+    return [text_part(content)] if isinstance(content, str) else each(_simple_block, source, key)
+
+
+def _simple_block(block: Json) -> Json:
+    if (kind := block.get("type")) == "text":
+        return text_part(required(block, "text", str))
+    if kind != "image":
+        raise fault("type", f"a block of type {kind!r:.60} is not supported here")
+    if image := within(_image, block, "source"):
+        return image
+    raise fault("source", "is required")
+
+
+def _image(source: Json) -> Json:
     if source.get("type") == "url":
-        return image_part(required(source, "url", str, at=at))
-    media_type, data = required(source, "media_type", str, at=at), required(source, "data", str, at=at)
-    return image_part(f"data:{media_type};base64,{data}")
+        return image_part(required(source, "url", str))
+    return image_part(f"data:{required(source, 'media_type', str)};base64,{required(source, 'data', str)}")
 
 
-def _tool(tool: dict[str, Any], at: str) -> dict[str, Any]:
+def _tool(tool: Json) -> Json:
     if (kind := tool.get("type")) not in (None, "custom"):
-        raise fault(f"{at}.type", f"{kind!r:.60} is not supported; only tools with an input_schema are")
-    schema = required(tool, "input_schema", dict, at=at)
-    if examples := optional(tool, "input_examples", list, at=at):
-        tool = {**tool, "input_schema": {**schema, "examples": examples}}
-    return function_tool(tool, "input_schema", at)
+        raise fault("type", f"{kind!r:.60} is not supported; only tools with an input_schema are")
+    schema, examples = required(tool, "input_schema", dict), optional(tool, "input_examples", list)
+    return function_tool(tool, {**schema, "examples": examples} if examples else schema)
 
 
-def _tool_choice(body: Body) -> ToolChoice:
-    if (choice := optional(body, "tool_choice", dict)) is None:
-        return AUTO
+def _tool_choice(choice: Json) -> ToolChoice:
     kind = choice.get("type")
     if kind == "tool":
-        return ToolChoice("required", (required(choice, "name", str, at="tool_choice"),), parallel=False)
+        return ToolChoice("required", (required(choice, "name", str),), parallel=False)
     if kind not in ("auto", "any", "none"):
-        raise fault("tool_choice.type", 'must be "auto", "any", "tool" or "none"')
-    parallel = not optional(choice, "disable_parallel_tool_use", bool, at="tool_choice")
+        raise fault("type", 'must be "auto", "any", "tool" or "none"')
+    parallel = not optional(choice, "disable_parallel_tool_use", bool)
     return ToolChoice("required" if kind == "any" else kind, None, parallel)

@@ -1,137 +1,176 @@
 """Typed reads of a body's fields, and the fields that mean the same in every protocol."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from chatplate.conversation.content import function_of
 from chatplate.conversation.request import AUTO, Intent, Request, ToolChoice
 from chatplate.errors import MessageError
 
 Body = Mapping[str, Any]
+Json = dict[str, Any]
+Kinds = type | tuple[type, ...]
+Read = TypeVar("Read")
 
+CONTENT = (str, list)
 _NAMES = {
     str: "a string",
     list: "a list",
     dict: "an object",
     bool: "a boolean",
-    int: "a number",
+    int: "an integer",
     float: "a number",
+    type(None): "null",
 }
 
 
-def fault(place: str, cause: str) -> MessageError:
-    return MessageError(cause, field=place)
+def fault(field: str, cause: str) -> MessageError:
+    """`field` is a key of the object being read. `each` and `within` put that object's place before it."""
+    return MessageError(cause, field=field)
 
 
-def _mistyped(place: str, value: Any, *kinds: type) -> MessageError:
-    wanted = " or ".join(_NAMES[kind] for kind in kinds)
-    found = "null" if value is None else _NAMES.get(type(value), type(value).__name__)
-    return fault(place, f"must be {wanted}, not {found}")
+def _mistyped(key: str, value: Any, kinds: Kinds) -> MessageError:
+    wanted = " or ".join(_NAMES[kind] for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
+    return fault(key, f"must be {wanted}, not {_NAMES.get(type(value), type(value).__name__)}")
 
 
-def optional(body: Body, key: str, *kinds: type, at: str = "") -> Any:
-    """The field's value, or None. `at` is the place of `body` in the request."""
+def optional(body: Body, key: str, kinds: Kinds) -> Any:
     value = body.get(key)
-    if value is not None and not isinstance(value, kinds):
-        raise _mistyped(f"{at}.{key}" if at else key, value, *kinds)
-    return value
+    if value is None or isinstance(value, kinds):
+        return value
+    raise _mistyped(key, value, kinds)
 
 
-def required(body: Body, key: str, *kinds: type, at: str = "") -> Any:
+def required(body: Body, key: str, kinds: Kinds) -> Any:
     value = body.get(key)
-    if not isinstance(value, kinds):
-        place = f"{at}.{key}" if at else key
-        raise _mistyped(place, value, *kinds) if key in body else fault(place, "is required")
-    return value
+    if isinstance(value, kinds):
+        return value
+    raise _mistyped(key, value, kinds) if key in body else fault(key, "is required")
 
 
-def objects(items: list[Any] | None, at: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each item of a list of objects, after its place."""
-    for index, item in enumerate(items or ()):
-        if not isinstance(item, dict):
-            raise _mistyped(f"{at}[{index}]", item, dict)
-        yield f"{at}[{index}]", item
+def each(read: Callable[[Json], Read], body: Body, key: str) -> list[Read]:
+    """Reads each object in the list under `key`, if there is one."""
+    done: list[Read] = []
+    items = optional(body, key, list) or ()
+    try:
+        for item in items:
+            if not isinstance(item, dict):
+                raise _mistyped("", item, dict)
+            done.append(read(item))
+    except MessageError as error:
+        error.field = f"{key}[{len(done)}].{error.field}".removesuffix(".")
+        raise
+    return done
 
 
-def text_part(text: str) -> dict[str, Any]:
+def within(read: Callable[[Json], Read], body: Body, key: str) -> Read | None:
+    """Reads the object under `key`, if there is one."""
+    if (inner := optional(body, key, dict)) is None:
+        return None
+    try:
+        return read(inner)
+    except MessageError as error:
+        error.field = f"{key}.{error.field}".removesuffix(".")
+        raise
+
+
+def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def image_part(url: str) -> dict[str, Any]:
+def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def content_of(parts: list[dict[str, Any]]) -> Any:
+def content_of(parts: list[Json]) -> Any:
     """A lone text is a string, as chat clients send it."""
-    if not parts:
-        return ""
-    return parts[0]["text"] if len(parts) == 1 and parts[0]["type"] == "text" else parts
+    return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts or ""
 
 
-def assistant_message(parts: list[Any], reasoning: list[str], calls: list[Any]) -> dict[str, Any]:
-    message = {"role": "assistant", "content": content_of(parts) if parts or not calls else None}
-    if thought := "\n\n".join(filter(None, reasoning)):
+def assistant_message(parts: list[Json], reasoning: list[str], calls: list[Json]) -> Json:
+    message: Json = {"role": "assistant"}
+    if parts or not calls:
+        message["content"] = content_of(parts)
+    if reasoning and (thought := "\n\n".join(filter(None, reasoning))):
         message["reasoning_content"] = thought
     if calls:
         message["tool_calls"] = calls
     return message
 
 
-def tool_call(id: str, name: str, arguments: Any) -> dict[str, Any]:
+def tool_call(id: str, name: str, arguments: Any) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def function_tool(tool: Body, schema_key: str, at: str) -> dict[str, Any]:
+def function_tool(tool: Body, parameters: Json | None) -> Json:
     """In chat's form and usual order, since templates print the whole object."""
-    function = {"name": required(tool, "name", str, at=at)}
-    if (description := optional(tool, "description", str, at=at)) is not None:
+    function = {"name": required(tool, "name", str)}
+    if (description := optional(tool, "description", str)) is not None:
         function["description"] = description
-    if (parameters := optional(tool, schema_key, dict, at=at)) is not None:
+    if parameters is not None:
         function["parameters"] = parameters
-    if optional(tool, "strict", bool, at=at):
+    if optional(tool, "strict", bool):
         function["strict"] = True
     return {"type": "function", "function": function}
 
 
+def require_function(tool: Json) -> None:
+    if (kind := tool.get("type", "function")) != "function":
+        raise fault("type", f"{kind!r:.60} is not supported; only function tools are")
+
+
+def effort_of(config: Json) -> Any:
+    return optional(config, "effort", str)
+
+
 def openai_tool_choice(body: Body, key: str = "tool_choice") -> ToolChoice:
-    """Chat nests the details under the choice's type, and Responses has them beside it."""
-    choice: Any = optional(body, key, str, dict) or "auto"
-    parallel = optional(body, "parallel_tool_calls", bool) is not False
-    if choice in ("auto", "none", "required"):
-        return AUTO if choice == "auto" and parallel else ToolChoice(choice, None, parallel)
-    kind = None if isinstance(choice, str) else choice.get("type", "function")
-    if kind == "function":
-        return ToolChoice("required", (_function_name(choice, key),), parallel=False)
-    if kind != "allowed_tools":
+    mode: Any = optional(body, key, (str, dict)) or "auto"
+    if mode in ("auto", "none", "required"):
+        choice = AUTO if mode == "auto" else ToolChoice(mode)
+    elif isinstance(mode, str):
         raise fault(key, 'must be "auto", "none", "required", a function by name, or allowed_tools')
-    allowed = optional(choice, kind, dict, at=key)
-    allowed, at = (choice, key) if allowed is None else (allowed, f"{key}.{kind}")
-    if (mode := allowed.get("mode") or "auto") not in ("auto", "required"):
-        raise fault(f"{at}.mode", 'must be "auto" or "required"')
-    tools = objects(required(allowed, "tools", list, at=at), f"{at}.tools")
-    if not (names := tuple(_function_name(tool, place) for place, tool in tools)):
-        raise fault(f"{at}.tools", 'is empty: to allow no tool, choose "none"')
-    return ToolChoice(mode, names, parallel)
+    else:
+        choice = within(_chosen_tools, body, key) or AUTO
+    return choice._replace(parallel=False) if optional(body, "parallel_tool_calls", bool) is False else choice
 
 
-def _function_name(item: dict[str, Any], at: str) -> str:
-    function = function_of(item)
-    name: str = required(function, "name", str, at=at if function is item else f"{at}.function")
-    return name
+def _chosen_tools(choice: Json) -> ToolChoice:
+    """Chat nests the details under the type's name, and Responses has them beside it."""
+    if choice.get("type") == "allowed_tools":
+        return within(_allowed_tools, choice, "allowed_tools") or _allowed_tools(choice)
+    return ToolChoice("required", (_function_name(choice),), parallel=False)
 
 
-def response_schema(form: Body | None, at: str) -> dict[str, Any] | None:
-    """Chat nests the schema under `json_schema`; the others have it beside the type."""
+def _allowed_tools(allowed: Json) -> ToolChoice:
+    mode: Any = allowed.get("mode") or "auto"
+    if mode not in ("auto", "required"):
+        raise fault("mode", 'must be "auto" or "required"')
+    if not (names := each(_function_name, allowed, "tools")):
+        raise fault("tools", 'is empty: to allow no tool, choose "none"')
+    return ToolChoice(mode, tuple(names))
+
+
+def _function_name(item: Json) -> Any:
+    require_function(item)
+    return within(lambda function: required(function, "name", str), item, "function") or required(
+        item, "name", str
+    )
+
+
+def schema_of(form: Json) -> Any:
+    """What a response format holds the answer to. Chat nests the schema, and the others do not."""
     if not form or (kind := form.get("type")) == "text":
         return None
     if kind == "json_object":  # llama-server takes a schema here too
-        return optional(form, "schema", dict, at=at) or {"type": "object"}
+        return optional(form, "schema", dict) or {"type": "object"}
     if kind != "json_schema":
-        raise fault(f"{at}.type", 'must be "text", "json_object" or "json_schema"')
-    if (inner := optional(form, kind, dict, at=at)) is not None:
-        form, at = inner, f"{at}.{kind}"
-    schema: dict[str, Any] = required(form, "schema", dict, at=at)
-    return schema
+        raise fault("type", 'must be "text", "json_object" or "json_schema"')
+    nested = within(lambda inner: required(inner, "schema", dict), form, kind)
+    return required(form, "schema", dict) if nested is None else nested
+
+
+def format_of(config: Json) -> Any:
+    return within(schema_of, config, "format")
 
 
 def request_of(
@@ -155,11 +194,13 @@ def request_of(
     if thinking is False and effort is None:  # as OpenAI's protocols say it
         thinking, effort = None, "none"
     if variables and "enable_thinking" in variables:
-        given = optional(variables, "enable_thinking", bool, int, at="chat_template_kwargs")
+        given = within(
+            lambda given: optional(given, "enable_thinking", (bool, int)), body, "chat_template_kwargs"
+        )
         thinking = thinking if given is None else bool(given)
         variables = {name: value for name, value in variables.items() if name != "enable_thinking"}
     prompted = optional(body, "add_generation_prompt", bool)
-    continued = optional(body, "continue_final_message", bool, str)
+    continued = optional(body, "continue_final_message", (bool, str))
     if intent == "reply":
         if continued is None:
             continued = prompted is None and is_prefill(messages)
@@ -185,9 +226,10 @@ def _without_strict(tools: list[Any]) -> tuple[list[Any], frozenset[str]]:
     plain, names = [], []
     for index, tool in enumerate(tools):
         if type(tool) is dict and "strict" in (function := function_of(tool)):
-            at = f"tools[{index}]" if function is tool else f"tools[{index}].function"
-            if optional(function, "strict", bool, at=at):
-                names.append(required(function, "name", str, at=at))
+            if function["strict"]:
+                if not isinstance(name := function.get("name"), str):
+                    raise fault(f"tools[{index}]", "a strict tool needs a name")
+                names.append(name)
             rest = {key: value for key, value in function.items() if key != "strict"}
             tool = rest if function is tool else {**tool, "function": rest}
         plain.append(tool)

@@ -8,8 +8,16 @@ from typing import Any, ClassVar
 from msgspec.json import encode
 
 from chatplate.backends import Logprob, RawPrompt
-from chatplate.conversation.decoders.chat import decode_chat, has_legacy_functions
-from chatplate.conversation.decoders.fields import fault, objects, optional, required, response_schema
+from chatplate.conversation.decoders.chat import decode_chat, has_legacy_functions, response_schema
+from chatplate.conversation.decoders.fields import (
+    CONTENT,
+    each,
+    fault,
+    optional,
+    require_function,
+    required,
+    within,
+)
 from chatplate.prompt import Prompt
 from chatplate.replies.deltas import deltas_of, message_from
 from chatplate.replies.events import Event, Finish, Text
@@ -34,23 +42,18 @@ class Completions(Protocol):
 
     def __init__(self, body: dict[str, Any], model: str) -> None:
         super().__init__(body, model)
-        options = optional(body, "stream_options", dict) or {}
-        self._streams_usage = optional(options, "include_usage", bool, at="stream_options")
+        self._streams_usage = within(lambda it: optional(it, "include_usage", bool), body, "stream_options")
         self._finishes: list[Finish] = []  # of the choices so far
         self._offset = 0  # in the text of the current choice
         self._is_unopened = True  # the stream has nothing of that choice yet
 
     def prompt(self, served: Served) -> Prompt | RawPrompt:
-        text = required(self.body, "prompt", str, list)
+        text = required(self.body, "prompt", CONTENT)
         if isinstance(text, list):
             if len(text) != 1 or not isinstance(text[0], str):
                 raise fault("prompt", "must be one text: send a request for each")
             text = text[0]
-        return replace(served.text_prompt("completion", text), schema=self._schema())
-
-    def _schema(self) -> dict[str, Any] | None:
-        schema = response_schema(optional(self.body, "response_format", dict), "response_format")
-        return optional(self.body, "json_schema", dict) if schema is None else schema
+        return replace(served.text_prompt("completion", text), schema=response_schema(self.body))
 
     def whole(self, events: Batch) -> dict[str, Any]:
         choices = []
@@ -150,7 +153,7 @@ class Edits(Completions):
 
     def prompt(self, served: Served) -> Prompt | RawPrompt:
         text, instruction = optional(self.body, "input", str) or "", required(self.body, "instruction", str)
-        return replace(served.text_prompt("edit", text, instruction), schema=self._schema())
+        return replace(served.text_prompt("edit", text, instruction), schema=response_schema(self.body))
 
 
 class Chat(Completions):
@@ -167,14 +170,11 @@ class Chat(Completions):
     prefix, kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
     def prompt(self, served: Served) -> Prompt | RawPrompt:
-        request = decode_chat(self.body)
-        for at, tool in objects(self.body.get("tools"), "tools"):
-            if (kind := tool.get("type", "function")) != "function":
-                raise fault(f"{at}.type", f"{kind!r:.60} is not supported; only function tools are")
-        return served.prompt(request)
+        each(require_function, self.body, "tools")
+        return served.prompt(decode_chat(self.body))
 
     def logprobs(self) -> int | None:
-        wanted, top = optional(self.body, "logprobs", bool, int), optional(self.body, "top_logprobs", int)
+        wanted, top = optional(self.body, "logprobs", (bool, int)), optional(self.body, "top_logprobs", int)
         if top and not wanted:
             raise fault("top_logprobs", "needs logprobs to be true")
         return top or 0 if wanted else None
