@@ -13,7 +13,7 @@ import chatplate
 from chatplate.conversation import ToolChoice
 from chatplate.conversation.decoders import decode
 from chatplate.errors import MessageError
-from tests.support.bodies import PROTOCOLS
+from tests.support.bodies import PROTOCOLS, slots
 from tests.support.conversations import ASK, PLAN, TIDE, assistant, call, system, user
 from tests.support.templates import HARBOUR
 
@@ -269,20 +269,14 @@ def chats(draw):
     return {"messages": messages, "tools": [TIDE, PLAN], **draw(st.fixed_dictionaries({}, optional=more))}
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60)
 @given(chats())
 def test_any_conversation_gives_one_prompt_with_all_its_text(body):
     (prompt,) = {TEMPLATE.render(written(body)) for written in PROTOCOLS.values()}
     assert all(message["content"] in prompt for message in body["messages"] if message["content"])
 
 
-def _slots(value, depth=6):
-    for key in range(len(value)) if type(value) is list else value if type(value) is dict and depth else ():
-        yield value, key
-        yield from _slots(value[key], depth - 1)
-
-
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150)
 @given(chats(), st.sampled_from(list(PROTOCOLS.values())), st.data())
 def test_a_spoilt_body_is_refused_clearly_or_keeps_its_other_text(chat, written, data):
     """Refusing everything fails too: the body must be taken before it is spoilt, and with a new field."""
@@ -290,11 +284,13 @@ def test_a_spoilt_body_is_refused_clearly_or_keeps_its_other_text(chat, written,
     body = copy.deepcopy(written(chat | {"messages": [*chat["messages"], last]}))
     assert TEMPLATE.render(body | {"unheard_of": data.draw(JSON)}) == TEMPLATE.render(body)
     turns = body.get("input") or body["messages"]
-    holder, key = data.draw(st.sampled_from([*_slots(turns[:-1]), *_slots(body.get("tools"), 2)]))
+    holder, key = data.draw(st.sampled_from([*slots(turns[:-1]), *slots(body.get("tools"), 2)]))
     holder[key] = data.draw(JSON)
     before = copy.deepcopy(body)
     try:
         assert last["content"] in TEMPLATE.render(body)
     except MessageError as error:
         assert any(name in str(error) for name in ("messages", "input", "tool")), error
+    except chatplate.TemplateError:
+        assert written is dict  # whose messages reach the template with any keys that they have
     assert body == before

@@ -1,6 +1,8 @@
 """Each protocol's answers, checked against its SDK's own types, and its faults."""
 
+import copy
 import json
+import random
 import urllib.request
 
 import openai
@@ -9,9 +11,9 @@ from openai.types import chat as chat_types
 from openai.types import responses
 from pydantic import TypeAdapter
 
-from tests.support.bodies import PROTOCOLS
+from tests.support.bodies import PROTOCOLS, slots
 from tests.support.cluster import eventually
-from tests.support.conversations import ASK, TIDE, user
+from tests.support.conversations import ASK, TIDE, assistant, call, system, user
 from tests.support.servers import free_port
 from tests.support.serving import StandIn, ask, events_of, serving
 from tests.support.templates import HARBOUR
@@ -252,6 +254,67 @@ def test_what_cannot_be_honoured_is_a_400_that_names_the_field(server, route, mo
 )
 def test_a_bad_body_gets_the_protocols_error(server, route, data, headers, status):
     assert error_of(ask(server, route, data, headers), route, status)
+
+
+SPOILERS = [
+    None,
+    True,
+    0,
+    -1,
+    2.5,
+    10**30,
+    "",
+    "text",
+    "tool",
+    [],
+    [[]],
+    [{}],
+    ["x"],
+    {},
+    {"type": []},
+    {"type": "text"},
+]
+MORE_FIELDS = {
+    CHAT: {
+        "response_format": {"type": "text"},
+        "n": 1,
+        "stream_options": {"include_usage": True},
+        "stop": ["x"],
+        "logprobs": False,
+        "functions": [],
+        "reasoning_effort": "low",
+    },
+    RESPONSES: {
+        "text": {"format": {"type": "text"}},
+        "include": [],
+        "instructions": "S",
+        "reasoning": {"effort": "low"},
+        "top_logprobs": 0,
+    },
+    MESSAGES: {
+        "thinking": {"type": "enabled", "budget_tokens": 9},
+        "output_config": {"effort": "low"},
+        "stop_sequences": ["x"],
+    },
+}
+
+
+@each_route
+def test_a_spoilt_body_is_served_or_refused_and_never_fails_the_server(server, route):
+    called = assistant("A", reasoning_content="R", tool_calls=[call("{}")])
+    messages = [system("S"), ASK, called, {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "1.8 m"}]
+    whole = body(route, messages=messages, tool_choice="auto", stream=False, temperature=1)
+    whole |= {"chat_template_kwargs": {"enable_thinking": True}, **MORE_FIELDS[route]}
+    chance, served = random.Random(0), 0
+    for _ in range(ROUNDS := 200):
+        holder, key = chance.choice(list(slots(spoilt := copy.deepcopy(whole))))
+        holder[key] = chance.choice(SPOILERS)
+        if (answer := ask(server, route, spoilt)).status == 200:
+            served += 1
+        else:
+            assert answer.status == 400, (spoilt, server.log()[-2000:])
+            assert error_of(answer, route, 400)
+    assert ROUNDS / 5 < served < ROUNDS * 4 / 5
 
 
 @each_route

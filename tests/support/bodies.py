@@ -69,3 +69,10 @@ def as_anthropic(body):
 
 # Each route, and what turns a chat body into its own.
 PROTOCOLS = {"/v1/chat/completions": dict, "/v1/responses": as_responses, "/v1/messages": as_anthropic}
+
+
+def slots(value, depth=9):
+    """Each list or object inside `value`, with each of its keys."""
+    for key in range(len(value)) if type(value) is list else value if type(value) is dict and depth else ():
+        yield value, key
+        yield from slots(value[key], depth - 1)
