@@ -3,6 +3,8 @@ kind: ConfigMap
 metadata:
   name: chatplate-serve
 data:
+  # Only models that KubeAI runs on vLLM. For Ollama its proxy has no raw route, so a prompt would be
+  # templated twice, and `serve` refuses: give those a Model, and send their chats straight to KubeAI.
   models.yaml: |
     apiVersion: chatplate.dev/v1
     kind: Model
@@ -10,6 +12,7 @@ data:
       name: opt-125m
     spec:
       url: hf://facebook/opt-125m
+      engine: VLLM
       chatTemplate: chatml
 ---
 apiVersion: apps/v1

@@ -21,7 +21,8 @@ def tokenizer_for(texts):
 
 def parse(job):
     flags = dict(flag.partition("=")[::2] for flag in job["flags"])
-    tokenizer = tokenizer_for([job["reply"], job["markers"]])
+    llama3 = "<|python_tag|>" if "<|start_header_id|>" in job["markers"] else ""  # its vocabulary has both
+    tokenizer = tokenizer_for([job["reply"], job["markers"], llama3])
     request = ChatCompletionRequest(
         messages=[{"role": "user", "content": "Hi"}],
         tools=job["tools"],

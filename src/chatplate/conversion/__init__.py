@@ -51,8 +51,8 @@ def convert(
         raise Error(f"{target!r} is not a target: choose from {', '.join(TARGETS)}")
     if template.origin.fallback:
         raise ConversionError(
-            f"there is nothing to convert: {template.origin.reason.rpartition('; using')[0]}. "
-            "Name a template with --template (template= in Python)"
+            f"a fallback template is never converted ({template.origin.reason}): "
+            "name a template with --template (template= in Python)"
         )
     version = None if ollama_version is None else ollama.parse_version(ollama_version)
     settings = Settings(tuple(dict.fromkeys((*template.stop, *stop))), base, context_length, version)

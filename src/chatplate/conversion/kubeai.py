@@ -1,6 +1,7 @@
 """Turns one of our Models into one that KubeAI takes unchanged. The CLI and the controller both use this."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,14 +9,14 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from chatplate import loading, sources
-from chatplate.conversion import convert
+from chatplate.conversion import convert, ollama, vllm
 from chatplate.conversion.result import Conversion
-from chatplate.dialects.generated import Outcome, Settings
+from chatplate.dialects.generated import Outcome, Settings, Version
 from chatplate.dialects.ollama.writer import modelfile
 from chatplate.dialects.safe_yaml import dump_yaml
-from chatplate.errors import Error, SourceError
+from chatplate.errors import ConversionError, Error, SourceError
 from chatplate.loading.choice import choose
-from chatplate.loading.declared import Fetch, declaration, fetcher, found_in
+from chatplate.loading.declared import Fetch, declaration, fetcher, resolve_manifest
 from chatplate.loading.usable import require_working
 from chatplate.manifests import KUBEAI_GROUP
 from chatplate.manifests.limits import check_limits
@@ -28,14 +29,24 @@ from chatplate.template import Template
 HASH_VARIABLE = "CHATPLATE_TEMPLATE_SHA256"  # KubeAI rolls pods when env changes, but not when a file does
 _FOLDER = "/etc/chatplate"
 _LENGTH_FLAG = "--max-model-len"
+_PINNED = {"VLLM": (0, 10, 2), "OLlama": (0, 11, 11)}  # the releases in the images of KubeAI 0.22
+_IMAGE_VERSION = re.compile(r":v?(\d{1,6})\.(\d{1,6})\.(\d{1,6})[^/]*$")
 _ANY_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
 
 # KubeAI's startup probe copies the model with `bash -c`, and bash first reads the file that BASH_ENV names.
 _HOOK = """\
-case "${{BASH_EXECUTION_STRING-}}" in
-  *"ollama cp "*)
-    trap '[ $? -eq 0 ] && ollama create {name} -f "${{BASH_ENV%/*}}/Modelfile" || exit 1' EXIT ;;
+chatplate_create() {
+{check}  ollama create {name} -f "${BASH_ENV%/*}/Modelfile"
+}
+case "${BASH_EXECUTION_STRING-}" in
+  *"ollama cp "*) trap '[ $? -eq 0 ] && chatplate_create || exit 1' EXIT ;;
 esac
+"""
+_RENDERER_CHECK = """\
+  if ollama show --modelfile {name} | grep -q '^RENDERER [^ ]*$'; then
+    echo 'chatplate: this model has a built-in RENDERER, so Ollama would ignore the chat template' >&2
+    return 1
+  fi
 """
 
 
@@ -47,6 +58,7 @@ class Declared:
     origin: str = ""
     proof: tuple[Outcome, ...] = ()
     notes: tuple[str, ...] = ()
+    needs: vllm.Needs | None = None
 
 
 @dataclass(frozen=True)
@@ -71,29 +83,70 @@ def declare(
     if held is None:
         settings = Settings(manifest.stop, None, manifest.context_length)
         return Declared(modelfile(_base(manifest), settings) if engine == "OLlama" else None)
-    template = choose(found_in(manifest, held, Model(manifest.url)), strict=True)
+    template = choose(resolve_manifest(manifest, held, Model(manifest.url)), strict=True)
     if template.script.dialect != "jinja" and engine == "VLLM" and not manifest.special_tokens:
-        template = choose(found_in(manifest, held, model()), strict=True)
-    return _converted(manifest, template, held.name.removeprefix(f"{manifest.place}: "), lossy)
+        template = choose(resolve_manifest(manifest, held, model()), strict=True)
+    return _converted(manifest, template, held.name.removeprefix(f"{manifest.place}: "), model, lossy)
 
 
-def _converted(manifest: Manifest, template: Template, origin: str, lossy: bool) -> Declared:
+def _converted(
+    manifest: Manifest, template: Template, origin: str, model: Callable[[], Model], lossy: bool
+) -> Declared:
     # vLLM supplies the model's tokens, so any will do to see whether the template works.
+    tokens = {**_ANY_TOKENS, **template.model.special_tokens}
     for script in filter(None, (template.script, template.tool_script)):
-        require_working(Renderer(script, {**_ANY_TOKENS, **template.model.special_tokens}))
-    if manifest.spec.get("engine") == "VLLM":
-        if template.script.dialect == "jinja" and not template.tool_script:
-            return Declared(template.script.source, origin)
-        conversion = convert(template, "jinja", lossy=lossy)
-    else:
-        options: dict[str, Any] = {"base": _base(manifest), "context_length": manifest.context_length}
-        try:
-            conversion = convert(template, "ollama", lossy=lossy, **options)
-        except Error as error:
-            advice = "; if it needs the model's tokens, give them as specialTokens"
-            cause = str(error).partition("\nTo write it anyway")[0]
-            raise type(error)(f"{manifest.place}: {cause}{advice * ('_token' in cause)}") from None
-    return Declared(conversion.text, origin, conversion.proof)
+        require_working(Renderer(script, tokens))
+    version = engine_version(manifest)
+    if manifest.spec.get("engine") == "OLlama":
+        settings = Settings(tuple(template.stop), _base(manifest), manifest.context_length, version)
+        conversion = _checked(manifest, lambda: ollama.convert(template, settings), lossy)
+        return Declared(conversion.text, origin, conversion.proof)
+    declared = Declared(template.script.source, origin)
+    if template.script.dialect != "jinja" or template.tool_script:
+        conversion = _checked(manifest, lambda: convert(template, "jinja", lossy=True), lossy)
+        declared = Declared(conversion.text, origin, conversion.proof)
+    return _for_vllm(
+        manifest, declared, Template(declared.text or "", special_tokens=tokens, name=origin), model
+    )
+
+
+def _for_vllm(
+    manifest: Manifest, declared: Declared, template: Template, model: Callable[[], Model]
+) -> Declared:
+    if template.format.family == "gpt-oss" and model().architecture in ("", "gpt_oss"):
+        raise SourceError(
+            f"{manifest.place}: vLLM lays out gpt-oss's chats by itself, and ignores any chat template"
+        )
+    if not (formats := vllm.content_formats(template)):
+        raise SourceError(
+            f"{manifest.place}: the template reads some roles' content as text and others' as parts, "
+            "but vLLM gives all one form: set fixTemplate: true"
+        )
+    flags = vllm.parser_flags(template, engine_version(manifest))
+    if newer := [flag for flag in vllm.parser_flags(template) if "=" in flag and flag not in flags]:
+        note = f"this release of vLLM lacks {' and '.join(newer)}: name a newer one in `image`"
+        declared = replace(declared, notes=(*declared.notes, note))
+    return replace(declared, needs=vllm.Needs(flags, formats))
+
+
+def _checked(manifest: Manifest, converted: Callable[[], Conversion], lossy: bool) -> Conversion:
+    try:
+        conversion = converted()
+    except Error as error:
+        raise type(error)(f"{manifest.place}: {error}") from None
+    if not lossy and (fatal := next((outcome for outcome in conversion.proof if outcome.is_fatal), None)):
+        if fatal.area == "special tokens":
+            fatal = fatal._replace(detail="the template needs the model's tokens: give them as specialTokens")
+        raise ConversionError(f"{manifest.place}: the engine would not give the template's prompts\n{fatal}")
+    return conversion
+
+
+def engine_version(manifest: Manifest) -> Version | None:
+    """From the tag of `image`. None for a tag such as `latest`, which is taken for a recent release."""
+    if not (image := manifest.spec.get("image")):
+        return _PINNED.get(str(manifest.spec.get("engine")))
+    found = _IMAGE_VERSION.search(str(image))
+    return tuple(map(int, found.groups())) if found else None
 
 
 def _base(manifest: Manifest) -> str:
@@ -119,7 +172,12 @@ def merge(manifest: Manifest, declared: Declared) -> Translation:
             )
         args = flag.others if flag else args
         if text is not None:
-            hook = _HOOK.format(name=shlex.quote(manifest.name))
+            check = (
+                _RENDERER_CHECK
+                if declared.origin and "\nRENDERER " not in text.partition("\nTEMPLATE ")[0]
+                else ""
+            )
+            hook = _HOOK.replace("{check}", check).replace("{name}", shlex.quote(manifest.name))
             added_files = {f"{_FOLDER}/Modelfile": text, f"{_FOLDER}/hook.sh": hook}
             env = {"BASH_ENV": f"{_FOLDER}/hook.sh", "OLLAMA_GO_TEMPLATE": "1"}
     else:
@@ -128,6 +186,8 @@ def merge(manifest: Manifest, declared: Declared) -> Translation:
         elif text is not None:
             added_files = {f"{_FOLDER}/chat_template.jinja": text}
             args = [*(flag.others if flag else args), f"{TEMPLATE_FLAG}={_FOLDER}/chat_template.jinja"]
+        if declared.needs:
+            args = vllm.with_needs(args, declared.needs, engine_version(manifest), manifest.place)
         if manifest.context_length:
             if find_flag(args, _LENGTH_FLAG):
                 raise SourceError(f"{manifest.place}: {_LENGTH_FLAG} in args clashes with contextLength")
@@ -200,7 +260,7 @@ def convert_declared(template: Template, lossy: bool) -> Conversion:
 
     def declared(manifest: Manifest) -> Declared:
         if manifest.template_url:
-            return _converted(manifest, template, manifest.template_url, lossy)
+            return _converted(manifest, template, manifest.template_url, lambda: template.model, lossy)
         return declare(manifest, declaration(manifest, sources.read_url), lambda: template.model, lossy)
 
     return _written([dict(reading.manifest)], "", declared)

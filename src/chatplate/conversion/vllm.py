@@ -6,12 +6,13 @@ from chatplate.conversation import Request
 from chatplate.conversation.samples import TOOLS, sample_chat
 from chatplate.dialects.generated import Version
 from chatplate.dialects.plan import spells
-from chatplate.errors import Error
+from chatplate.errors import Error, SourceError
 from chatplate.format import Format
+from chatplate.manifests.model import find_flag
 from chatplate.template import Template
 
-KUBEAI_VERSION = (0, 10, 2)  # the release that KubeAI pins
-_NEW = (0, 33, 0)  # for a parser that KubeAI's release lacks: the oldest release that it was seen in
+_NEW = (0, 33, 0)  # for a parser that 0.10.2, which KubeAI pins, lacks: the release that it was checked in
+_CONTENT_FLAG = "--chat-template-content-format"
 _OBJECT = '{ "name": "f", "arguments": {"k": "v"} }'
 _DEEPSEEK = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>{}<｜tool▁call▁end｜> <｜tool▁calls▁end｜>"
 _DSML = '<｜DSML｜{0}> <｜DSML｜invoke name="f">…</｜DSML｜invoke> </｜DSML｜{0}>'
@@ -31,7 +32,6 @@ _TOOL_PARSERS = {
     "<tool_call>f\n<arg_key>k</arg_key> <arg_value>v</arg_value> </tool_call>": _Parser("glm45"),
     "<tool_call>f <arg_key>k</arg_key> <arg_value>v</arg_value> </tool_call>": _Parser("glm47", _NEW),
     '{"name": "f", "parameters": {"k": "v"}}': _Parser("llama3_json"),
-    _OBJECT: _Parser("llama3_json"),
     '[TOOL_CALLS] [{…"name": "f"…}]': _Parser("mistral"),
     '[TOOL_CALLS]f[ARGS]{"k": "v"}': _Parser("mistral", _NEW),
     _DEEPSEEK.format('function<｜tool▁sep｜>f\n```json\n{"k": "v"}\n```'): _Parser("deepseek_v3"),
@@ -77,7 +77,13 @@ def parser_flags(template: Template, version: Version | None = None) -> list[str
 def _tool_parser(format: Format) -> _Parser | None:
     if not format.calls.lists_tools:  # then a 400 is better than tools that the model never sees
         return None
-    return next((parser for call, parser in _TOOL_PARSERS.items() if spells(format.calls.syntax, call)), None)
+    syntax = format.calls.syntax
+    parser = next((parser for call, parser in _TOOL_PARSERS.items() if spells(syntax, call)), None)
+    if parser == _Parser("llama3_json"):  # it fails without `<|python_tag|>`, a token of Llama 3's
+        return parser if "<|start_header_id|>" in format.example else None
+    if parser == _Parser("pythonic"):  # ToolACE's template writes `port=Oslo`, which is not Python
+        return parser if syntax.arguments.after_text and "," in syntax.arguments.separator else None
+    return parser
 
 
 def _reasoning_parser(format: Format) -> _Parser | None:
@@ -121,3 +127,36 @@ def content_formats(template: Template) -> list[str]:
         "openai": [[{"type": "text", "text": t}] for t in texts],
     }
     return [name for name, contents in forms.items() if is_right(contents)]
+
+
+class Needs(NamedTuple):
+    """What vLLM must be told for one template."""
+
+    parser_flags: list[str]
+    content_formats: list[str]
+
+
+def with_needs(args: list[str], needs: Needs, version: Version | None, place: str) -> list[str]:
+    """The user's args, and ours for what those leave open. Refuses any under which the template is not used."""
+    added = []
+    mode = find_flag(args, "--tokenizer-mode")
+    # From 0.12, "auto" gives some models, such as Mistral's, a tokenizer that lays out chats by itself.
+    guesses = version is None or version >= (0, 12, 0)
+    if mode and mode.value.lower() not in ("hf", "slow", *(() if guesses else ("auto",))):
+        raise SourceError(
+            f"{place}: with --tokenizer-mode={mode.value:.40}, vLLM can ignore the chat template: remove it"
+        )
+    added += ["--tokenizer-mode=hf"] * (guesses and not mode)
+
+    given, formats = find_flag(args, _CONTENT_FLAG), needs.content_formats
+    if given and len(formats) == 1 and given.value != formats[0]:
+        raise SourceError(f"{place}: the template needs {_CONTENT_FLAG}={formats[0]}, not {given.value:.40}")
+    added += [f"{_CONTENT_FLAG}={formats[0]}"] if len(formats) == 1 and not given else []
+
+    named = {argument.partition("=")[0].replace("_", "-") for argument in args}
+    named |= (
+        {"--enable-auto-tool-choice", "--tool-call-parser"}
+        if "--no-enable-auto-tool-choice" in named
+        else set()
+    )
+    return [*args, *added, *(flag for flag in needs.parser_flags if flag.partition("=")[0] not in named)]

@@ -8,7 +8,7 @@ from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.recognition import recognise
 from chatplate.errors import SourceError
 
-__all__ = ["DIALECTS", "ParsedConfig", "Reading", "read", "read_all", "read_ollama", "recognise"]
+__all__ = ["DIALECTS", "ParsedConfig", "read", "read_all", "read_ollama", "recognise"]
 
 # Each reader is imported when it is needed, so that Jinja pays for none of the others.
 _READERS = {
@@ -21,7 +21,6 @@ _READERS = {
     "thebloke": "prompt_string",
 }
 DIALECTS = tuple(_READERS)
-Reading = ParsedConfig
 
 
 def read_all(

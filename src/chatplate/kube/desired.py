@@ -7,7 +7,7 @@ from threading import Lock
 from typing import Any
 
 from chatplate import sources
-from chatplate.conversion.kubeai import Declared, Translation, declare, merge, model_reader
+from chatplate.conversion.kubeai import Declared, Translation, declare, engine_version, merge, model_reader
 from chatplate.errors import SourceError
 from chatplate.kube.policy import Policy
 from chatplate.loading.declared import declaration
@@ -43,7 +43,9 @@ class Translator:
             held.text if isinstance(held, Document) else repr(held),
         )
         settings = manifest.stop, manifest.context_length, manifest.special_tokens, bool(manifest.flag)
-        key = json.dumps([text, manifest.spec.get("engine"), manifest.url, settings])
+        key = json.dumps(
+            [text, manifest.spec.get("engine"), manifest.url, engine_version(manifest), settings]
+        )
         with self._lock:
             if key not in self._declared:
                 if len(self._declared) >= _MOST_REMEMBERED:
