@@ -9,12 +9,13 @@ import openai
 import pytest
 from openai.types import chat as chat_types
 from openai.types import responses
+from playwright.sync_api import sync_playwright
 from pydantic import TypeAdapter
 
 from tests.support.bodies import PROTOCOLS, slots
 from tests.support.cluster import eventually
 from tests.support.conversations import ASK, TIDE, assistant, call, system, user
-from tests.support.servers import free_port
+from tests.support.servers import free_port, program
 from tests.support.serving import StandIn, ask, events_of, serving
 from tests.support.templates import HARBOUR
 
@@ -147,6 +148,13 @@ def test_n_gives_that_many_choices_each_with_its_own_seed(server, stream):
     assert said == [(index, "assistant", "Hi.") for index in range(3)]
     assert (done.usage.prompt_tokens, done.usage.completion_tokens) == (3, 6)
     assert [request["seed"] for request in server.engine.requests[-3:]] == [7, 8, 9]
+
+
+def test_each_text_of_a_list_is_completed(server):
+    server.engine.words = ()
+    done = ask(server, "/v1/completions", {"prompt": ["a", "b"], "n": 2}).json
+    assert [(one["index"], one["text"]) for one in done["choices"]] == [*enumerate(["a ", "a ", "b ", "b "])]
+    assert (done["usage"]["prompt_tokens"], done["usage"]["completion_tokens"]) == (6, 4)
 
 
 @pytest.mark.parametrize(
@@ -351,6 +359,25 @@ def test_only_the_named_web_app_is_let_in(server):
     for origin in (f"{APP}.evil.example", "http://localhost:3000", "null"):
         refused = ask(server, CHAT, None, {"Origin": origin, **asking}, "OPTIONS")
         assert refused.status >= 400 and "Access-Control-Allow-Origin" not in refused.headers
+
+
+FETCH = """([url, body]) => fetch(url, {method: "POST", headers: {"x-api-key": "k"}, body}).then(
+    async answer => [answer.headers.get("X-Chatplate-Changes"), await answer.text()], () => null)"""
+
+
+def test_a_browser_lets_only_that_app_read_a_stream(server):
+    chromium, engine = program("chromium"), server.engine
+    asked = json.dumps(body(MESSAGES, stream=True, chat_template_kwargs={"nothing": 1}))
+    with (
+        serving(HARBOUR, "--backend", engine.url, "--api-key", "k", "--cors-origin", engine.url) as keyed,
+        sync_playwright() as playwright,
+    ):
+        page, answers = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        for page_url in (f"{engine.url}/v1/models", f"{server.url}/health"):  # any two origins
+            page.goto(page_url)
+            answers.append(page.evaluate(FETCH, [keyed.url + MESSAGES, asked]))
+    (changes, text), other = answers
+    assert changes == "unknown-variable" and "message_stop" in text and other is None
 
 
 def test_the_key_comes_in_either_header_and_cors_is_closed_by_default():

@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
+from itertools import product
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,7 +21,7 @@ from chatplate.replies.events import Finish
 from chatplate.server.failures import Failure, failure_of
 from chatplate.server.metrics import Metrics
 from chatplate.server.protocols import Chat, Completions, Edits, Messages, Protocol, Responses
-from chatplate.server.protocols.base import Batch
+from chatplate.server.protocols.base import Batch, Prompts
 from chatplate.server.served import Catalogue, Listed, Served
 
 CHANGES_HEADER = "X-Chatplate-Changes"
@@ -35,7 +36,7 @@ _STREAM_HEADERS = {
 }
 _log = logging.getLogger("chatplate")
 
-AnyPrompt = TypeVar("AnyPrompt", bound=Prompt | RawPrompt)
+Built = TypeVar("Built", bound=Prompts)
 
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -107,13 +108,13 @@ class Routes:
 
     async def apply_template(self, http: web.Request) -> web.Response:
         body, served = await self._read(http)
-        prompt = await self._prompt(http, served, lambda served: served.prompt(decode(body)))
+        (prompt,) = await self._prompts(http, served, lambda served: [served.prompt(decode(body))])
         return json_response({"prompt": prompt.text}, headers=self._changes(served, prompt, []))
 
     async def count(self, kind: type[Messages | Responses], http: web.Request) -> web.Response:
         body, served = await self._read(http)
         protocol = kind(body, served.name)
-        prompt = await self._prompt(http, served, protocol.prompt)
+        (prompt,) = await self._prompts(http, served, protocol.prompts)
         tokens = await count_tokens(await self._catalogue.backend(served), prompt)
         answer = {"object": "response.input_tokens"} if kind is Responses else {}
         headers = self._changes(served, prompt, protocol.changes)
@@ -123,17 +124,18 @@ class Routes:
         body, served = await self._read(http)
         protocol = kind(body, served.name)
         options, choices = protocol.options(), protocol.choices()
-        prompt = await self._prompt(http, served, protocol.prompt)
-        async with aclosing(self._replies(served, prompt, options, choices)) as batches:
+        prompts = await self._prompts(http, served, protocol.prompts)
+        async with aclosing(self._replies(served, prompts, options, choices)) as batches:
             events = await anext(batches)  # until the engine has taken the request, a failure has a status
-            headers = self._changes(served, prompt, protocol.changes)
+            headers = self._changes(served, prompts[0], protocol.changes)
             if not protocol.is_streamed:
                 async for batch in batches:
                     events += batch
                 return json_response(protocol.whole(events), headers=headers)
+            opening = protocol.start() + protocol.feed(events)
             response = web.StreamResponse(headers=_STREAM_HEADERS | headers)
             await response.prepare(http)
-            await response.write(protocol.start() + protocol.feed(events))
+            await response.write(opening)
             try:
                 async for batch in batches:
                     if written := protocol.feed(batch):
@@ -148,14 +150,15 @@ class Routes:
             return response
 
     async def _replies(
-        self, served: Served, prompt: Prompt | RawPrompt, options: Options, choices: int
+        self, served: Served, prompts: Prompts, options: Options, choices: int
     ) -> AsyncGenerator[Batch]:
         """One after another, so that the engine's cache has the prompt for all but the first."""
         backend = await self._catalogue.backend(served)
-        for choice in range(choices):
+        for prompt, choice in product(prompts, range(choices)):
+            seeded = options
             if choice and options.seed is not None and options.seed >= 0:
-                options = msgspec.structs.replace(options, seed=options.seed + 1)
-            async with aclosing(generate(backend, prompt, options)) as batches:
+                seeded = msgspec.structs.replace(options, seed=options.seed + choice)
+            async with aclosing(generate(backend, prompt, seeded)) as batches:
                 async for batch in batches:
                     if batch and isinstance(finish := batch[-1], Finish):
                         self.metrics.tokens.labels(served.name, "prompt").inc(finish.prompt_tokens)
@@ -176,12 +179,10 @@ class Routes:
             raise Failure(400, "the body must be a JSON object")
         return body, await self._catalogue.find(optional(body, "model", str))
 
-    async def _prompt(
-        self, http: web.Request, served: Served, build: Callable[[Served], AnyPrompt]
-    ) -> AnyPrompt:
+    async def _prompts(self, http: web.Request, served: Served, build: Callable[[Served], Built]) -> Built:
         """A thread costs more than a usual render, so only one that could hold up other streams gets it."""
 
-        def timed() -> AnyPrompt:
+        def timed() -> Built:
             start = time.thread_time()
             try:
                 return build(served)
@@ -191,13 +192,14 @@ class Routes:
                     self._slow_until[served.name] = time.monotonic() + 100 * spent
 
         if len(await http.read()) > _LARGE_BODY:
-            prompt = await asyncio.to_thread(build, served)
+            prompts = await asyncio.to_thread(build, served)
         elif self._slow_until.get(served.name, 0) > time.monotonic():
-            prompt = await asyncio.to_thread(timed)
+            prompts = await asyncio.to_thread(timed)
         else:
-            prompt = timed()
-        _log.debug("prompt for %s: %r", served.name, prompt.text)
-        return prompt
+            prompts = timed()
+        for prompt in prompts:
+            _log.debug("prompt for %s: %r", served.name, prompt.text)
+        return prompts
 
     def _changes(self, served: Served, prompt: Prompt | RawPrompt, more: list[str]) -> dict[str, str]:
         rules = sorted({*more, *(change.rule for change in prompt.changes)})

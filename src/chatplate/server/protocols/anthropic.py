@@ -41,11 +41,11 @@ class Messages(BlockProtocol):
     aliases: ClassVar = {"stop_sequences": "stop"}
     defaults: ClassVar = {"mcp_servers": ([],)}
 
-    def prompt(self, served: Served) -> Prompt:
+    def prompts(self, served: Served) -> list[Prompt]:
         request = decode_anthropic(self.body)
         if isinstance(thinking := self.body.get("thinking"), dict) and thinking.get("budget_tokens"):
             self.changes.append("unused-thinking-budget")
-        return served.prompt(request)
+        return [served.prompt(request)]
 
     def whole(self, events: Batch) -> dict[str, Any]:
         self.read(events)

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from chatplate.backends import BackendError, Logprob, Options, RawPrompt
@@ -13,6 +13,7 @@ from chatplate.server.failures import Failure
 from chatplate.server.served import Served
 
 Batch = list[Event | Logprob]
+Prompts = Sequence[Prompt | RawPrompt]
 Defaults = Mapping[str, tuple[Any, ...]]
 
 # These label a request, or ask for speed or storage. No reply depends on them.
@@ -74,7 +75,8 @@ class Protocol(ABC):
         return None
 
     @abstractmethod
-    def prompt(self, served: Served) -> Prompt | RawPrompt: ...
+    def prompts(self, served: Served) -> Prompts:
+        """One, unless a request for completions has a list of texts."""
 
     @abstractmethod
     def whole(self, events: Batch) -> dict[str, Any]: ...

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from msgspec.json import encode
 
-from chatplate.backends import Logprob, RawPrompt
+from chatplate.backends import Logprob
 from chatplate.conversation.decoders.chat import decode_chat, has_legacy_functions, response_schema
 from chatplate.conversation.decoders.fields import (
     CONTENT,
@@ -18,7 +18,6 @@ from chatplate.conversation.decoders.fields import (
     required,
     within,
 )
-from chatplate.prompt import Prompt
 from chatplate.replies.deltas import deltas_of, message_from
 from chatplate.replies.events import Event, Finish, Text
 from chatplate.server.failures import Failure
@@ -27,6 +26,7 @@ from chatplate.server.protocols.base import (
     PROMPT_FIELDS,
     Batch,
     Defaults,
+    Prompts,
     Protocol,
     logprob_entry,
     new_id,
@@ -47,13 +47,14 @@ class Completions(Protocol):
         self._offset = 0  # in the text of the current choice
         self._is_unopened = True  # the stream has nothing of that choice yet
 
-    def prompt(self, served: Served) -> Prompt | RawPrompt:
-        text = required(self.body, "prompt", CONTENT)
-        if isinstance(text, list):
-            if len(text) != 1 or not isinstance(text[0], str):
-                raise fault("prompt", "must be one text: send a request for each")
-            text = text[0]
-        return replace(served.text_prompt("completion", text), schema=response_schema(self.body))
+    def prompts(self, served: Served) -> Prompts:
+        given, schema = required(self.body, "prompt", CONTENT), response_schema(self.body)
+        texts = [given] if isinstance(given, str) else given
+        if not all(isinstance(text, str) for text in texts):
+            raise fault("prompt", "must be a text or a list of texts; token ids are not supported")
+        if not 0 < len(texts) * self.choices() <= self.max_choices:
+            raise fault("prompt", f"must ask for 1 to {self.max_choices} choices in all")
+        return [replace(served.text_prompt("completion", text), schema=schema) for text in texts]
 
     def whole(self, events: Batch) -> dict[str, Any]:
         choices = []
@@ -111,13 +112,15 @@ class Completions(Protocol):
         return choice
 
     def _usage(self) -> dict[str, Any]:
-        """The prompt counts once, however many choices there are."""
-        first, written = self._finishes[0], sum(finish.completion_tokens for finish in self._finishes)
+        """A prompt counts once, however many choices it has."""
+        firsts = self._finishes[:: self.choices()]
+        read = sum(finish.prompt_tokens for finish in firsts)
+        written = sum(finish.completion_tokens for finish in self._finishes)
         return {
-            "prompt_tokens": first.prompt_tokens,
+            "prompt_tokens": read,
             "completion_tokens": written,
-            "total_tokens": first.prompt_tokens + written,
-            "prompt_tokens_details": {"cached_tokens": first.cached_tokens},
+            "total_tokens": read + written,
+            "prompt_tokens_details": {"cached_tokens": sum(finish.cached_tokens for finish in firsts)},
         }
 
     # Chat differs in what follows.
@@ -151,9 +154,9 @@ class Edits(Completions):
     fields = COMMON_FIELDS | {"instruction", "input", "response_format", "json_schema"}
     kind = chunk_kind = "edit"
 
-    def prompt(self, served: Served) -> Prompt | RawPrompt:
+    def prompts(self, served: Served) -> Prompts:
         text, instruction = optional(self.body, "input", str) or "", required(self.body, "instruction", str)
-        return replace(served.text_prompt("edit", text, instruction), schema=response_schema(self.body))
+        return [replace(served.text_prompt("edit", text, instruction), schema=response_schema(self.body))]
 
 
 class Chat(Completions):
@@ -169,9 +172,9 @@ class Chat(Completions):
     }
     prefix, kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
-    def prompt(self, served: Served) -> Prompt | RawPrompt:
+    def prompts(self, served: Served) -> Prompts:
         each(require_function, self.body, "tools")
-        return served.prompt(decode_chat(self.body))
+        return [served.prompt(decode_chat(self.body))]
 
     def logprobs(self) -> int | None:
         wanted, top = optional(self.body, "logprobs", (bool, int)), optional(self.body, "top_logprobs", int)
@@ -180,7 +183,9 @@ class Chat(Completions):
         return top or 0 if wanted else None
 
     def _message(self, events: list[Event]) -> dict[str, Any]:
-        return {"message": self._for_client(message_from(deltas_of(events)))}
+        # One at a time, or a long call's arguments would be copied again for each token.
+        deltas = [delta for event in events for delta in deltas_of([event])]
+        return {"message": self._for_client(message_from(deltas))}
 
     def _first_deltas(self) -> list[dict[str, Any]]:
         return [{"delta": {"role": "assistant", "content": ""}}]

@@ -47,8 +47,8 @@ class Responses(BlockProtocol):
         self._id, self._created = new_id(""), int(time.time())
         self._sequence = -1
 
-    def prompt(self, served: Served) -> Prompt:
-        return served.prompt(decode_responses(self.body))
+    def prompts(self, served: Served) -> list[Prompt]:
+        return [served.prompt(decode_responses(self.body))]
 
     def logprobs(self) -> int | None:
         top = optional(self.body, "top_logprobs", int)
