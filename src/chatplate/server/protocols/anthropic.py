@@ -55,7 +55,7 @@ class Messages(BlockProtocol):
     def start(self) -> bytes:
         # Engines count tokens at the end, so `message_delta` brings the prompt's too.
         usage = {"input_tokens": 0, "output_tokens": 0}
-        empty = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        empty = {"content": (), "stop_reason": None, "stop_sequence": None, "usage": usage}
         return _event("message_start", message=self._head() | empty)
 
     def open(self, block: Block) -> bytes:
