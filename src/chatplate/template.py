@@ -158,13 +158,7 @@ class Template:
         trusted: bool = False,
     ) -> Prompt:
         """The prompt for a list of messages, or for a whole request as a client would send it to `serve`."""
-        if isinstance(messages, Request):
-            request = messages
-        elif isinstance(messages, Mapping):
-            from chatplate.conversation.decoders import decode
-
-            request = replace(decode(messages), fit=fit, trusted=trusted)
-        else:
+        if type(messages) is list or not isinstance(messages, Mapping | Request):
             request = Request(
                 messages,
                 tools,
@@ -175,17 +169,23 @@ class Template:
                 fit,
                 trusted,
             )
-        if request.tool_choice.mode == "none":
-            request = replace(request, tools=None)
+        else:
+            settings = tools, documents, variables, add_generation_prompt, continue_final_message or None
+            if any(setting is not None for setting in settings):
+                raise MessageError("a request holds its own tools and settings: put them in it")
+            request = _request(messages, fit, trusted)
+        # transformers gives an empty list of tools to the tool_use text, which then asks for a call.
+        variant = (
+            self._default
+            if request.tools is None or (request.fit and not request.tools)
+            else self._with_tools
+        )
         try:
-            prompt = self.variant(request.tools).prompt(request)
+            prompt = variant.prompt(request)
         except MessageError as error:
             if request.places and error.index is not None:
                 error.field = request.places[error.index]
             raise
-        if request.tools is not None and prompt.conversation.tools is None and self.tool_script:
-            # The empty list had to go, and without it the default text is the one that serves.
-            prompt = self._default.prompt(replace(request, tools=None))
         if variables:
             for change in prompt.changes:
                 if change.rule == UNKNOWN_VARIABLE:
@@ -209,6 +209,13 @@ class Template:
         if not isinstance(reply, str):
             raise MessageError(f"the reply must be text, not {type(reply).__name__}")
         return self.parser(prompt, tools).parse(reply)
+
+
+def _request(given: Mapping[str, Any] | Request, fit: bool, trusted: bool) -> Request:
+    from chatplate.conversation.decoders import decode
+
+    request = given if isinstance(given, Request) else replace(decode(given), fit=fit, trusted=trusted)
+    return replace(request, tools=None) if request.tool_choice.mode == "none" else request
 
 
 def _restore(

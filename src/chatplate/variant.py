@@ -1,11 +1,14 @@
 """One of a template's named texts ("default" or "tool_use"), and the road from a request to its prompt."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from chatplate.conversation import Request, plain_conversation
+from chatplate.conversation import Conversation, Request, plain_conversation
+from chatplate.conversation.samples import sample_chat
 from chatplate.fitting import Change, Fitted, Fitter
+from chatplate.fitting.rules import Steps
 from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
@@ -27,6 +30,7 @@ class Variant:
         self.fitter = Fitter(self.renderer)
         self.format = Format(self.fitter, model)
         self._declared_stop = declared_stop
+        self._emulation = cache(self._emulation_steps)
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -46,13 +50,20 @@ class Variant:
         messages, tools, documents = request.messages, request.tools, request.documents
         prompted, continued = request.add_generation_prompt, request.continue_final_message
         if request.fit:
-            fitted = self.fitter.render(messages, tools, documents, variables, prompted, continued)
+            fitted = self.fitter.render(
+                messages, tools, documents, variables, prompted, continued, self._emulation
+            )
             if variables or notes:
                 fitted.notes += (*notes, *self._unknown(variables or ()))
         else:
             chat = plain_conversation(messages, tools, documents, variables, prompted, continued)
             fitted = Fitted(self.renderer.render(chat), chat, chat)
         return Prompt(self, request, fitted.chat, fitted.text, fitted.changes)
+
+    def _emulation_steps(self) -> Steps:
+        from chatplate.replies.emulation import emulation_steps
+
+        return emulation_steps(self.format.calls)
 
     def _unknown(self, variables: Iterable[str]) -> Iterator[Change]:
         read = self.renderer.program.variables
@@ -70,16 +81,30 @@ class Variant:
         variables, read = dict(request.variables or {}), self.format.variables
         effort, thinks = request.reasoning_effort, request.thinking
         switch = self.format.reasoning and self.format.reasoning.switch
-        if effort and "reasoning_effort" in read:
-            variables.setdefault("reasoning_effort", effort)
-        if thinks is None and (switch or "reasoning_effort" not in read):
-            thinks = effort != "none"
-        if thinks is None:
-            return variables, ()
+        notes = []
+        if level := effort and self._level(effort):
+            variables.setdefault("reasoning_effort", level)
+        elif effort not in (None, "none"):
+            notes.append(
+                Change("unused-effort", None, f"the template has no reasoning effort {effort!r:.40}")
+            )
+        thinks = effort != "none" if thinks is None else thinks
         if "enable_thinking" in read:
             variables.setdefault("enable_thinking", thinks)
         elif switch:
             variables.setdefault(switch.variable, switch.on is thinks)
-        elif thinks is not bool(self.format.reasoning):
-            return variables or None, (Change("no-switch", None, "the template has no switch for reasoning"),)
-        return variables or None, ()
+        elif not level and thinks is not bool(self.format.reasoning):
+            notes.append(Change("no-switch", None, "the template has no switch for reasoning"))
+        return variables or None, tuple(notes)
+
+    def _level(self, effort: str) -> str | None:
+        """This effort as the template takes it, or None if it reads none, or refuses this one."""
+        if "reasoning_effort" not in self.format.variables:
+            return None
+        # gpt-oss would print "Reasoning: none", and was trained on low, medium and high.
+        if effort in ("none", "minimal") and not re.search(
+            f"['\"]{effort}['\"]", self.renderer.script.source
+        ):
+            effort = "low"
+        sample = Conversation(sample_chat("U"), variables={"reasoning_effort": effort})
+        return None if self.fitter.checker.render(sample) is None else effort

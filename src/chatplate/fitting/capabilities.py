@@ -1,15 +1,15 @@
 """Which roles, orders and content a template takes. Each is probed when first asked about, and once."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.conversation import Conversation, plain_conversation
+from chatplate.conversation import plain_conversation
 from chatplate.conversation.samples import TOOLS
 from chatplate.fitting import rules
 from chatplate.fitting.faults import Checker, Fault, Outcome
 from chatplate.fitting.probes import PROBES, REASONED, Probe
-from chatplate.fitting.rules import RULES, USUAL, Rule, Steps
+from chatplate.fitting.rules import USUAL, Rule, Steps, reshape
 
 _BY_NAME = {probe.name: probe for probe in PROBES}
 _RANK = {probe: rank for rank, probe in enumerate(PROBES)}
@@ -19,17 +19,6 @@ _PROBE_OF = {rule: probe for probe in reversed(PROBES) for fix in probe.fixes fo
 class Capability(NamedTuple):
     fix: Steps | None  # what the shape itself needs: nothing if it is taken, None if nothing helps
     steps: Steps  # those, with what the rest of the probe's chat needs
-
-
-def reshape(chat: Conversation, wanted: Callable[[Rule], bool]) -> tuple[Conversation, Steps]:
-    """Applies the rules that are wanted. Only those that would change something are asked about."""
-    applied = []
-    for rule in RULES:
-        edited = rule.edit(chat)
-        if edited != chat and wanted(rule):
-            chat = edited
-            applied.append(rule)
-    return chat, tuple(applied)
 
 
 class Capabilities:

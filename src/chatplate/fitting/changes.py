@@ -1,6 +1,7 @@
 """The result of fitting, and the account of what it changed."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from chatplate.conversation import Conversation, Message
@@ -59,16 +60,18 @@ class Fitted:
         """For each message of `chat`, the caller's messages that it came from. A filler has none."""
         return origins(self._given, self.steps)
 
+    @property
+    def rules(self) -> set[str]:
+        """The names in `changes`, at less cost."""
+        changes = (*islice(self._reasoning_dropped(), 1), *self.notes)
+        return {rule.name for rule in self.steps} | {change.rule for change in changes}
+
     def _edits(self) -> Iterator[Change]:
         chat = _numbered(self._given) if self.steps else self._given
         for rule in self.steps:
-            edited = rule.edit(chat)
-            if edited != chat:
-                before, after = _by_origin(chat), _by_origin(edited)
-                touched = [index for index in before if before[index] != after.get(index)]
-                yield from (_change(rule, index) for index in touched)
-                yield from [] if touched else [_change(rule, None)]
-            chat = edited
+            before, after = _by_origin(chat), _by_origin(chat := rule.edit(chat))
+            touched: list[int | None] = [index for index in before if before[index] != after.get(index)]
+            yield from (Change(rule.name, index, rule.description) for index in touched or [None])
 
     def _reasoning_dropped(self) -> Iterator[Change]:
         messages, delimiters = self.chat.messages, self._delimiters
@@ -85,10 +88,6 @@ def origins(given: Conversation, steps: Steps) -> list[tuple[int, ...]]:
     for rule in steps:
         chat = rule.edit(chat)
     return [message.get(ORIGIN, ()) for message in chat.messages]
-
-
-def _change(rule: Rule, index: int | None) -> Change:
-    return Change(rule.name, index, rule.description)
 
 
 def _numbered(chat: Conversation) -> Conversation:

@@ -15,7 +15,7 @@ from chatplate.fitting.changes import Fitted, origins
 from chatplate.fitting.faults import Checker, checked_messages, unlisted
 from chatplate.fitting.locating import all_in_order
 from chatplate.fitting.probes import PROBES
-from chatplate.fitting.rules import PLAIN_SCHEMAS, SCHEMA_NOTES, Steps, apply, in_order
+from chatplate.fitting.rules import PLAIN_SCHEMAS, SCHEMA_NOTES, Steps, in_order, reshape
 from chatplate.fitting.schemas import Schemas
 from chatplate.fitting.search import Search
 from chatplate.renderer import Renderer
@@ -81,8 +81,9 @@ class Fitter:
         return self._schemas.complete(fitted) if given.tools else fitted
 
     def _after(self, steps: Steps, given: Conversation) -> Fitted:
+        chat, steps = reshape(given, rules=steps)
         try:
-            return self.fit(apply(steps, given)).since(given, steps)
+            return self.fit(chat).since(given, steps)
         except MessageError as error:
             error.index = error.index and next(iter(origins(given, steps)[error.index]), None)
             raise
@@ -93,13 +94,25 @@ class Fitter:
         reasoning = capabilities.reasoning if found & shapes.REASONING else ()
         sure = [rule for probe, one in known.items() if not probe.by_position for rule in one.steps]
         steps = in_order([*sure, *reasoning])
-        likely = in_order([*steps, *(rule for capability in known.values() for rule in capability.steps)])
+        likely = in_order(
+            [
+                *steps,
+                *(
+                    rule
+                    for probe, one in known.items()
+                    if one.fix or probe.group == "orders"
+                    for rule in one.steps
+                ),
+            ]
+        )
         is_covered = not found & shapes.IRREGULAR and all(one.fix is not None for one in known.values())
         # Of several likely changes, some may not be needed, and a search finds the fewest.
         return Plan(steps, steps if likely == steps else likely, is_covered and len(likely) <= len(steps) + 1)
 
     def _quickly(self, given: Conversation, steps: Steps) -> Fitted | None:
-        chat, checker = apply(steps, given) if steps else given, self.checker
+        chat, checker = given, self.checker
+        if steps:
+            chat, steps = reshape(given, rules=steps)
         try:
             prompt = self.renderer.render(chat)
         except LimitError:

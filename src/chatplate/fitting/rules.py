@@ -1,6 +1,6 @@
 """Every change that fitting can make, in the order in which changes are made."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,6 +26,19 @@ def apply(steps: Steps, chat: Conversation) -> Conversation:
     for rule in steps:
         chat = rule.edit(chat)
     return chat
+
+
+def reshape(
+    chat: Conversation, wanted: Callable[[Rule], bool] = bool, rules: Iterable[Rule] = RULES
+) -> tuple[Conversation, Steps]:
+    """Applies the rules that are wanted, and lists them. Only those that change something are asked about."""
+    applied = []
+    for rule in rules:
+        edited = rule.edit(chat)
+        if edited != chat and wanted(rule):
+            chat = edited
+            applied.append(rule)
+    return chat, tuple(applied)
 
 
 def in_order(rules: Collection[Rule]) -> Steps:

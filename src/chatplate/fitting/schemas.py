@@ -9,7 +9,7 @@ from chatplate.conversation import Conversation
 from chatplate.conversation.content import function_of, with_function
 from chatplate.conversation.samples import TOOLS, sample_chat, sentinel
 from chatplate.fitting import rules
-from chatplate.fitting.capabilities import Capabilities, reshape
+from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Change, Fitted
 from chatplate.fitting.edits.tools import UNIONS, with_schema_notes
 from chatplate.fitting.faults import Checker
@@ -124,4 +124,4 @@ class Schemas:
     def _prompt(self, schema: dict[str, Any]) -> str:
         tool = with_function(TOOLS[0], description=sentinel(3), parameters=schema)
         chat = Conversation(sample_chat("U"), [tool], add_generation_prompt=True)
-        return self._checker.render(reshape(chat, self._capabilities.needs)[0]) or ""
+        return self._checker.render(rules.reshape(chat, self._capabilities.needs)[0]) or ""

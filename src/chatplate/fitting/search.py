@@ -6,10 +6,10 @@ from itertools import accumulate
 from chatplate.conversation import Conversation
 from chatplate.errors import Error, MessageError
 from chatplate.fitting import rules
-from chatplate.fitting.capabilities import Capabilities, reshape
+from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Fitted
 from chatplate.fitting.faults import Checker, Fault, Outcome, media_fault, media_of
-from chatplate.fitting.rules import AS_STRING, MERGE, Steps, apply, in_order
+from chatplate.fitting.rules import AS_STRING, MERGE, Steps, in_order, reshape
 
 # Mildest first. Each is tried alone. The second kind are then tried together, which ends at plain user and
 # assistant turns that alternate.
@@ -61,7 +61,8 @@ class Search:
             if rule not in self._sure and not self._outcome(fewer).fault:
                 steps = fewer
         prompt = self._outcome(steps).prompt or ""
-        return Fitted(prompt, apply(steps, self._given), self._given, steps, self._checker.delimiters)
+        chat, steps = reshape(self._given, rules=steps)
+        return Fitted(prompt, chat, self._given, steps, self._checker.delimiters)
 
     def _outcome(self, steps: Steps) -> Outcome:
         if steps not in self._tried:
