@@ -3,7 +3,7 @@
 import json
 import re
 from functools import cache
-from itertools import takewhile
+from itertools import product, takewhile
 
 import chatplate
 from chatplate.replies import call_opening
@@ -150,19 +150,19 @@ def test_deleting_a_marker_never_gives_a_valid_call_with_other_values():
 
 def test_reasoning_parses_back():
     faults, total = {}, 0
-    answer = {"role": "assistant", "content": "At noon.", "reasoning_content": THOUGHT}
-    for name, template in templates().items():
+    for (name, template), thought in product(templates().items(), [THOUGHT, "Hm."]):
+        answer = {"role": "assistant", "content": "At noon.", "reasoning_content": thought}
         if not re.search("reasoning_content|thinking", template.script.source):
             continue
         switch = template.format.reasoning and template.format.reasoning.switch
         variables = {switch.variable: switch.on} if switch else None
-        found = prompt_and_reply(template, {**answer, "thinking": THOUGHT}, "At noon.", variables=variables)
-        if found and THOUGHT in found[1]:
+        found = prompt_and_reply(template, {**answer, "thinking": thought}, "At noon.", variables=variables)
+        if found and thought in found[1]:
             total += 1
             message = template.parse(found[1], found[0])
             if {**message, "content": message["content"].strip()} != answer:
                 faults[name] = (found[1], message)
-    assert total > 50
+    assert total > 100
     assert faults == {}
 
 

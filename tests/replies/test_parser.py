@@ -1,6 +1,7 @@
 """Replies as models write them, slips and all."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -45,6 +46,7 @@ def write(path, text, end="\n</function>\n</tool_call>"):
         ("bare", f"{BARE}; {BARE.replace('Oslo', 'Bergen')}", [OSLO, BERGEN]),
         ("bare", '<function=tide>{"port": "Oslo"}</function>', [OSLO]),
         ("bare", '{"type": "function", "name": "tide", "parameters": {"port": "Oslo"}}', [OSLO]),
+        ("bare", '<|python_tag|>tide.call(port="Oslo")', [OSLO]),
         ("json", f"<tool_call>{OBJECT}", [OSLO]),
         ("json", f"<tool_call>{OBJECT}\n{CALL}", [OSLO, OSLO]),
         ("json", f"<tool_call>{OBJECT}}}</tool_call>", [OSLO]),
@@ -146,6 +148,7 @@ def test_a_broken_call_keeps_its_text_and_spares_what_follows():
         '<parameter key="a">1</parameter>\n<parameter key="b">2</parameter>',
         "<parameter=x>\n1\n</parameter>\n<parameter=y>\n2\n</parameter>",
         'if "</tool_call>" in text or "</function>" in text:',
+        "Start with <tool_call>\n<function=tide> there",
         "\n  indented\n\n",
         "12",
     ],
@@ -197,6 +200,31 @@ def test_no_marker_of_a_channel_reaches_the_content():
     assert read("channels", preamble) == ("Wait.", [WRITTEN])
 
 
+@pytest.mark.parametrize("stutter", ["", "<|channel|>commentary to=assistant"])
+def test_channels_of_reasoning_and_answer(stutter):
+    reply = f"{stutter}<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    reply += f"{stutter}<|channel|>final<|message|>No."
+    message = streamed(parser("channels"), reply)
+    assert message == {"role": "assistant", "content": "No.", "reasoning_content": "Hm."}
+
+
+def test_a_message_to_a_built_in_tool_is_never_content():
+    reply = "<|channel|>commentary to=python <|constrain|>code<|message|>print(1)"
+    assert read("channels", reply) == (None, [("python", BROKEN)])
+    assert parser("channels", []).parse(reply)["reasoning_content"] == "print(1)"
+
+
+def test_reasoning_that_the_template_only_cuts_out():
+    cutting = chatplate.Template(
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content.split('</think>')[-1] }}<|end|>{% endfor %}"
+    )
+    assert cutting.parse("<think>a</think>b") == {
+        "role": "assistant",
+        "content": "b",
+        "reasoning_content": "a",
+    }
+
+
 def test_reasoning_that_only_the_system_text_asks_for():
     asking = chatplate.Template(
         "{% if thinking %}<|system|>Use <think></think>, then <response></response>.<|end|>{% endif %}"
@@ -221,6 +249,7 @@ def test_a_prompt_that_opened_the_reasoning():
     ("reply", "expected"),
     [
         (f"<think>Ask.{CALL}\n{CALL}\n", ("Ask.", None, [OSLO, OSLO])),
+        (f"<think>Ask.{CALL}</think>", ("Ask.", None, [OSLO])),
         (f"<think>Try {CALL} or not.</think>No.", (f"Try {CALL} or not.", "No.", [])),
         (f"<think>Try {CALL}\n</think>{CALL}", (f"Try {CALL}", None, [OSLO])),
         (f"<think>Try {CALL} or", (f"Try {CALL} or", "", [])),
@@ -238,6 +267,7 @@ def test_a_prefill_that_ends_inside_a_call():
 def test_an_id_is_the_models_own_or_differs_from_turn_to_turn():
     assert parser("ids").parse(REPLIES["ids"])["tool_calls"][0]["id"] == "functions.write:0"
     assert parser("named").parse(REPLIES["named"])["tool_calls"][0]["id"] == "abc123xyz"
+    assert re.fullmatch("[0-9a-z]{9}", parser("list").parse(REPLIES["list"])["tool_calls"][0]["id"])
     assert len({THINKER.parse(CALL, turn + HEADER)["tool_calls"][0]["id"] for turn in "ab"}) == 2
 
 

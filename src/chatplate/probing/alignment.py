@@ -8,8 +8,8 @@ from chatplate.probing.markers import MARKER, atoms, shared_end, shared_start
 
 # Slots in learned text.
 NAME, ID, INDEX, KEY = "{{name}}", "{{id}}", "{{index}}", "{{key}}"
-# Two more, for the parts of a header that a model chooses: one word, and any short text.
-WORD, ANY = "{{word}}", "{{any}}"
+# For the parts of a header that a model chooses: one word, words with no marker, and any short text.
+WORD, WORDS, ANY = "{{word}}", "{{words}}", "{{any}}"
 
 _LONGEST_ATOM = 64
 _SECOND = re.compile(r"\b1\b")

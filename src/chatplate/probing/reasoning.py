@@ -15,25 +15,25 @@ _THOUGHT, _OLD_THOUGHT = "Tzqthought", "Tzqearlier"
 _ABOUT_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
 _EMPTY_PAIR = re.compile(rf"((?:{MARKER.pattern})\w*\s*)(?=({MARKER.pattern}))")
 _NEGATED = re.compile("(skip|disable|no)_")
-# For a template that only asks for reasoning in its system text, or only cuts it out of old answers.
+# For a template that only asks for reasoning in its system text, or, as DeepSeek R1's, only cuts it out.
 _USUAL_TAGS = (
     ("<think>", "</think>"),
     ("[THINK]", "[/THINK]"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("Here is my thought process:", "Here is my response:"),  # Granite 3.2
+    ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),  # Apriel
 )
-# What models write around an answer and their templates do not, by a marker in the template's source.
-_ANSWER_OPENERS = {
-    "<response></response>": ["<response>"],  # Granite 3.3
-    "<|channel|>": [  # gpt-oss
-        f"<|channel|>final{ANY}<|message|>",
-        f"<|channel|>{ANY}<|channel|>final<|message|>",
-        "<|channel|>commentary<|message|>",
-    ],
+# What models write around reasoning and their templates do not, by a marker in the template's source.
+_HABITS: dict[str, dict[str, tuple[str, ...]]] = {
+    "<response></response>": {"answer_openers": ("<response>",), "strays": ("</response>",)},  # Granite 3.3
+    "[END FINAL RESPONSE]": {"strays": ("[END FINAL RESPONSE]",)},  # Apriel
+    "<|extra_4|>": {"answer_openers": ("<answer>",), "strays": ("</answer>",)},  # Hunyuan
+    "<channel|>": {"strays": ("<|channel>thought", "<channel|>")},  # Gemma 4
+    "<|channel|>": {  # gpt-oss
+        "answer_openers": (f"<|channel|>final{ANY}<|message|>", "<|channel|>commentary<|message|>"),
+        "asides": (f"<|channel|>{ANY}<|message|>", f"to={ANY}<|message|>"),
+    },
 }
-_STRAYS = {
-    "<response></response>": ["</response>"],
-    "<channel|>": ["<|channel>thought", "<channel|>"],
-}  # and Gemma 4
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class ReasoningFormat:
     opened: bool = False  # the default generation prompt leaves the block open
     switch: Switch | None = None
     answer_openers: tuple[str, ...] = ()  # other ways to open the answer after it
+    asides: tuple[str, ...] = ()  # headers of text that is neither an answer nor a call, so is reasoning
     strays: tuple[str, ...] = ()  # markers that mean nothing at the end of a reply
 
     def to_dict(self) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def reply_in(turn: str, prompt: str, reasoning: ReasoningFormat | None) -> str:
 def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
     """None if the template shows no sign of reasoning."""
     prompt = after_question(prober, generation_prompt=True)
-    switch = _probe_switch(prober)
+    switch, source = _probe_switch(prober), prober.renderer.script.source
     variables = {switch.variable: switch.on} if switch else None
     prompt_on = after_question(prober, generation_prompt=True, variables=variables) if switch else prompt
     plain = after_question(prober, [ANSWERING], variables=variables).partition(ANSWER)[0]
@@ -106,8 +107,7 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         or _written_tags(_thinking_part(prober), prompt_on, plain)
         or _call_tags(call, prompt_on)
         or _prompted_tags(prompt_on, prompt, plain, switch.prompt_off if switch else "", call)
-        or _stripped_tags(prober)
-        or _instructed_tags(prober.render([ASKING], variables=variables) or "")
+        or next((tags for tags in _USUAL_TAGS if tags[1] in source), None)
     )
     if tags is None:
         return None
@@ -117,13 +117,8 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         empty=_empty_block(plain, *tags),
         opened=ReasoningFormat(*tags).is_open_after(prompt),
         switch=switch,
-        answer_openers=_by_marker(_ANSWER_OPENERS, prober.renderer.script.source),
-        strays=_by_marker(_STRAYS, prober.renderer.script.source),
+        **next((habits for marker, habits in _HABITS.items() if marker in source), {}),
     )
-
-
-def _by_marker(table: dict[str, list[str]], source: str) -> tuple[str, ...]:
-    return tuple(text for marker, texts in table.items() if marker in source for text in texts)
 
 
 def _empty_block(lead: str, opening: str, closing: str) -> str:
@@ -221,16 +216,3 @@ def _prompted_tags(*texts: str) -> tuple[str, str] | None:
             if _ABOUT_THINKING.search(opening):
                 return opening, closing
     return None
-
-
-def _stripped_tags(prober: Prober) -> tuple[str, str] | None:
-    for opening, closing in _USUAL_TAGS:
-        old = {"role": "assistant", "content": f"{opening}{_THOUGHT}{closing}{ANSWER}"}
-        chat = prober.render([ASKING, old, ASKING]) or ""
-        if ANSWER in chat and _THOUGHT not in chat:
-            return opening, closing
-    return None
-
-
-def _instructed_tags(prompt: str) -> tuple[str, str] | None:
-    return next((tags for tags in _USUAL_TAGS if all(tag in prompt for tag in tags)), None)

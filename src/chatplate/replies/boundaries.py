@@ -1,7 +1,9 @@
 """Where a reply and its parts begin and end, as the template's `Format` has it."""
 
+import re
+
 from chatplate.format import Format
-from chatplate.probing.alignment import markers_in
+from chatplate.probing.alignment import WORDS, markers_in
 
 
 class Boundaries:
@@ -9,7 +11,10 @@ class Boundaries:
         turn, tools = format.turn, format.tools
         self.reasoning = reasoning = turn.reasoning
         self.answer_opening = turn.answer_open if turn.answer_open.strip() else ""
-        self.answer_openers = [turn.answer_open, *(reasoning.answer_openers if reasoning else ())]
+        self.answer_openers = _spellings(turn.answer_open) + list(
+            reasoning.answer_openers if reasoning else ()
+        )
+        self.reasoning_openers = _spellings(reasoning.open) if reasoning else []
         if tools and tools.after_content and tools.opening.endswith(tools.after_content):
             # Llama 4 puts a turn's text inside the opening of its calls.
             self.answer_openers.append(tools.opening.removesuffix(tools.after_content))
@@ -38,6 +43,12 @@ class Boundaries:
         if end:
             return prompt[end:].lstrip()
         return self.reasoning.open + " " if self.reasoning and self.reasoning.is_open_after(prompt) else ""
+
+
+def _spellings(opener: str) -> list[str]:
+    """A model can begin a channel's name and start over, as in Gemma 4's `<|channel><|channel>thought`."""
+    channel = re.match(r"\s*(<[^<>]+>)\w", opener)
+    return [opener, channel[1] + WORDS + opener] if channel else [opener]
 
 
 def _anchors(header: str) -> list[str]:

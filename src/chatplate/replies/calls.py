@@ -48,6 +48,8 @@ class CallReader:
             after = after.lstrip().removeprefix(first_atom(after))  # the bracket is read with the arguments
         # Any of these ends a call, so one that the model leaves out is not missed.
         self.ends = [after, *after.splitlines(), *filter(lambda _: "`" in after, markers_in(after))]
+        if syntax.arguments.is_tagged and re.fullmatch(r"<\w+>", syntax.marker):
+            self.ends.append("</" + syntax.marker[1:])  # one copy of GLM-4.7's template lacks the slash
         self._ends = any_of(*self.ends)
         self.closings = [syntax.closing, *markers_in(syntax.closing)[-1:]]
 
@@ -108,9 +110,7 @@ class CallReader:
         name = match["name"]
         yield from scan.space()
         has_arguments = yield from scan.peek(self._argument_starts)
-        is_offered = offer.has(name)
-        may_be_call = is_offered or (self._takes_any_name and (opener.is_marked or offer.may_have(name)))
-        if not ((opener.is_marked and is_offered) or (has_arguments and may_be_call and not opener.is_short)):
+        if not self._is_call(opener, name, offer, bool(has_arguments)):
             raise Malformed
         named = _NAME_IN_ID.search(match[0]) if f"{NAME}:{INDEX}" in self._before else None
         write = begin(name, named[0] if named else match.groupdict().get("id"))
@@ -121,6 +121,16 @@ class CallReader:
         elif has_arguments or not (yield from scan.peek(self._ends)):
             yield from self._arguments(scan, write)
             yield from self._check_end(scan)
+
+    def _is_call(self, opener: Opener, name: str, offer: Offer, has_arguments: bool) -> bool:
+        """Prose can mention a marker, as in "the <tool_call> tag", so an unknown name needs more after it."""
+        if offer.has(name):
+            return opener.is_marked or has_arguments
+        if opener.is_short or not self._takes_any_name:
+            return False
+        if opener.is_marked:
+            return has_arguments or bool(markers_in(opener.text.rpartition(NAME)[2]))
+        return has_arguments and offer.may_have(name)
 
     def _enveloped(self, scan: Scanner, opener: Opener, offer: Offer, begin: Begin) -> Reading[None]:
         own = self.syntax.envelope.roles if self.syntax.envelope else {}

@@ -46,7 +46,7 @@ class Grammar:
         }
         ends = phrases(TURN_END, [*stop, *boundaries.turn_ends])
         breaks = phrases(NEW_TURN, boundaries.new_turns)
-        opens = phrases(REASONING, [reasoning.open] if reasoning else [])
+        opens = phrases(REASONING, boundaries.reasoning_openers)
         closes = phrases(CLOSE, [reasoning.close] if reasoning else [])
         openers = _openers(use, knows_tools) if use else []
         # Where a reply is several turns, gpt-oss's `to=functions.tide` is a part of a turn's header.
@@ -54,10 +54,12 @@ class Grammar:
             one for one in openers if one.follows_text and not (breaks and one.text.lstrip()[0].isalnum())
         )
 
-        self.at_start = Choice(
-            phrases(ANSWER, boundaries.answer_openers), opens, _calls(openers), closes, breaks, ends
-        )
-        self.turn_ends = Choice(ends)
+        answers = phrases(ANSWER, boundaries.answer_openers)
+        asides = phrases(REASONING, reasoning.asides if reasoning else [])
+
+        self.at_start = Choice(answers, opens, _calls(openers), asides, closes, breaks, ends)
+        self.last_markers = Choice(closes, ends)
+        self._ends = ends
         self.reasoning_close = Choice(closes)
         holds_space = bool(self._in_text or breaks or any(self.stop_leads.values()))
         self.content = _place(Text, Choice(self._in_text, breaks, ends), holds_space)
@@ -66,7 +68,7 @@ class Grammar:
 
     @cached_property
     def reasoning(self) -> Place:
-        choice = Choice(self.reasoning_close.phrases, self._in_text, self.turn_ends.phrases)
+        choice = Choice(self.last_markers.phrases, self._in_text)
         return _place(Reasoning, choice, holds_space=True)
 
     def after(self, kind: Hashable) -> Choice:
@@ -84,7 +86,7 @@ class Grammar:
     def _after_broken_call(self, reader: CallReader) -> Choice:
         """Only a marker shows where a broken call ends."""
         markers = [marker for text in (*reader.ends, *reader.closings) for marker in markers_in(text)]
-        stops = [one for one in self.turn_ends.phrases if not one.start[:1].isalnum()]
+        stops = [one for one in self._ends if not one.start[:1].isalnum()]
         return Choice(phrases(CALL_END, markers), self._in_text, self.reasoning_close.phrases, stops)
 
 

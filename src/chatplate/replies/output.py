@@ -48,11 +48,12 @@ class Output:
             self._begun.add(kind)
             self._after_structure, self.is_writing = False, True
 
-    def call(self, name: str, id: str | None) -> None:
+    def call(self, name: str, id: str | None, is_short: bool) -> None:
+        """`is_short` asks for an id of nine letters and digits, as Mistral's templates do."""
         if not id or id in self._ids:
             # The same for the same prompt and reply, and different in each turn of a chat.
             self._seed = digest(self._seed + name)
-            id = f"call_{self._seed[:24]}"
+            id = self._seed[:9] if is_short else f"call_{self._seed[:24]}"
         self._ids.add(id)
         self._add(CallStart(self._calls, id, name))
         self._calls += 1

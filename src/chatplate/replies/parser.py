@@ -6,6 +6,7 @@ from typing import Any
 
 from chatplate.errors import Error
 from chatplate.format import Format
+from chatplate.probing.alignment import ID
 from chatplate.replies.calls import Opener
 from chatplate.replies.deltas import Delta, deltas_of, message_from
 from chatplate.replies.events import Event, Reasoning, Text
@@ -123,19 +124,13 @@ class ReplyParser:
                 self._is_in_answer = found.kind == ANSWER
                 self._place = grammar.reasoning if found.kind == REASONING else grammar.content
                 first = grammar.after(found.kind)
-            elif self.in_reasoning and out.is_writing:
-                if not (self._takes_drafts and (yield from self._read_drafted_calls(found))):
-                    out.text(Reasoning, scan.take())
-                    first = self._place.choice
-                    continue
-                first = grammar.at_start
-            elif not out.is_in_code() and (yield from self._read_calls(found)):
+                out.structure(scan.take())
+            elif (yield from self._read_calls_here(found)):
                 self._place, first = grammar.content, grammar.at_start
+                out.structure(scan.take())
             else:
-                out.text(self._place.kind, scan.take())
                 first = self._place.choice
-                continue
-            out.structure(scan.take())
+                out.text(self._place.kind, scan.take())
 
     def _read_unannounced_reasoning(self) -> Reading[None]:
         """The prompt is not known, and by default it opens the reasoning: only a closing tag can tell."""
@@ -191,29 +186,39 @@ class ReplyParser:
         lead = self._grammar.stop_leads.get(end.match[0])
         return not lead or "".join(self._scan.log[max(0, mark - len(lead)) : mark]).endswith(lead)
 
+    def _read_calls_here(self, opener: Found) -> Reading[bool]:
+        """False if what the opener begins is only text. That text is then in the scanner's log."""
+        if self.in_reasoning and self._out.is_writing:
+            return self._takes_drafts and (yield from self._read_drafted_calls(opener))
+        return not self._out.is_in_code() and (yield from self._read_calls(opener))
+
     def _read_drafted_calls(self, opener: Found) -> Reading[bool]:
         """In reasoning, calls count only if the reply ends with them: Qwen3.5 can forget `</think>`."""
         scan, out, grammar = self._scan, self._out, self._grammar
         before = "".join(scan.log[:-1])
         out.begin_draft()
         is_call = yield from self._read_calls(opener)
-        while (follows := (yield from scan.space())) and (yield from scan.match(grammar.turn_ends)):
-            pass
         text = scan.take()
-        # A call that breaks off can run on past the end of the reasoning.
-        close = grammar.reasoning_close.find(text, len(before))
-        keep = is_call and not follows and close < 0
+        close = grammar.reasoning_close.find(text, len(before))  # a broken call can run on past it
+        keep = is_call and close < 0 and (yield from self._is_at_end())
+        out.end_draft(keep)
         if keep:
             out.text(Reasoning, before)
-            self._place = grammar.content
-        elif close >= 0:
-            scan.put_back(text[close:])
-            text = text[:close]
-            self._takes_drafts = False  # so that no text is read more than twice
-        out.end_draft(keep)
-        scan.put_back(text[len(text.rstrip()) :] if not keep else "")
-        scan.log.append(text.rstrip())
-        return keep
+            return True
+        self._takes_drafts = close < 0  # so that no text is read more than twice
+        reasoning = (text[:close] if close >= 0 else text).rstrip()
+        scan.put_back(text[len(reasoning) :])
+        scan.log.append(reasoning)
+        return False
+
+    def _is_at_end(self) -> Reading[bool]:
+        """Whether all that is left closes the reasoning or the turn. If not, it stays unread."""
+        scan = self._scan
+        while (yield from scan.space()):
+            if not (yield from scan.match(self._grammar.last_markers)):
+                scan.put_back(scan.take())
+                return False
+        return True
 
     def _read_calls(self, found: Found) -> Reading[bool]:
         """Reads calls for as long as they follow one another. False if the first proves to be no call."""
@@ -246,7 +251,7 @@ class ReplyParser:
 
         def begin(name: str, id: str | None) -> Write:
             self._is_in_call, self.call_start = True, start
-            out.call(name, id)
+            out.call(name, id, is_short=ID in opener.reader.syntax.before + opener.reader.syntax.after)
             write("{")
             return write
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.probing.alignment import ANY, ID, INDEX, KEY, NAME, WORD, between_slots
+from chatplate.probing.alignment import ANY, ID, INDEX, KEY, NAME, WORD, WORDS, between_slots
 from chatplate.probing.layout import SLOT
 from chatplate.probing.markers import atoms
 
@@ -19,6 +19,7 @@ _SLOTS = {
     INDEX: r"\d{1,9}",
     KEY: r"[^<>\"/\n][^<>\"\n]{0,127}",
     WORD: r"\w{1,32}+",
+    WORDS: r"[^<\n]{0,64}+",
     END: r"\Z",
 }
 _BARE_KEY = r"[\w.$@-]{1,128}+"

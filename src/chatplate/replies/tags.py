@@ -21,7 +21,7 @@ _CLOSER = "closer"  # that tag, and then anything else
 _PAIR = "pair"  # an argument's opening tag
 _LOOKALIKE = "lookalike"  # other XML with that tag's name, such as `<parameter key="x">`
 _CALL_END = "call end"  # all that ends a call, and then the next call or the reply's end
-_CALL = "call"  # a call's opening
+_CALL = "call"  # a call's opening, and its first argument's
 _UNGUARDED = "unguarded"  # the end of CDATA that never began
 
 _LITERALS = Literals(python=True)
@@ -70,7 +70,7 @@ class TagReader:
             phrases(_PAIR, pairs),
             phrases(_LOOKALIKE, [f"<{name}" for name in re.findall(r"</(\w+)>", after)]),
             phrases(_CALL_END, (syntax.after + text for text in followers if syntax.after.strip())),
-            phrases(_CALL, self._openers),
+            phrases(_CALL, (opener + pair for opener in self._openers for pair in pairs)),
             phrases(_UNGUARDED, [format.guard[1] + after] if format.guard[1] else []),
         )
         return _Pair(before, after, frozenset(kinds), any_of(after + format.separator, after), marks)

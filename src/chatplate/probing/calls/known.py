@@ -24,8 +24,7 @@ def _list(opening: str, closing: str = "", call: str = "") -> CallSyntax:
 
 
 def _python(opening: str, closing: str) -> CallSyntax:
-    arguments = ArgumentFormat("pairs", ", ", "", f'{KEY}="', '"', f"{KEY}=", lists="python")
-    return _syntax(f"{opening}[«{NAME}(…)»]{closing}", ", ", arguments)
+    return _syntax(f"{opening}[«{NAME}(…)»]{closing}", ", ", _KEYWORDS)
 
 
 def _deepseek(call: str) -> CallSyntax:
@@ -40,6 +39,7 @@ def _kimi(id: str) -> CallSyntax:
 
 
 _OBJECT = f'{{"name": "{NAME}", "arguments": …}}'
+_KEYWORDS = ArgumentFormat("pairs", ", ", "", f'{KEY}="', '"', f"{KEY}=", lists="python")
 _COHERE = f'{{"tool_call_id": "{INDEX}", "tool_name": "{NAME}", "parameters": …}}'
 _FUNCTION = f"<function={NAME}>…</function>"
 
@@ -90,7 +90,12 @@ _TABLE: dict[str, list[CallSyntax]] = {
 # These are read, but never chosen: Llama 3 has `<|python_tag|>` even where its template has no tools.
 _VARIANTS: dict[str, list[CallSyntax]] = {
     "<tool_call>": [_QWEN_CODER],
-    "<|start_header_id|>": [_syntax(f"<|python_tag|>«{_OBJECT}»", "; "), _syntax(_FUNCTION)],
+    "<|start_header_id|>": [
+        _syntax(f"<|python_tag|>«{_OBJECT}»", "; "),
+        _python("<|python_tag|>", ""),
+        _syntax(f"<|python_tag|>{NAME}.call(…)", arguments=_KEYWORDS),  # its built-in tools
+        _syntax(_FUNCTION),
+    ],
     "<|header_start|>": [  # Llama 4
         _python("<|python_start|>", "<|python_end|>"),
         _syntax(f"<|python_start|>«{_OBJECT}»<|python_end|>"),
