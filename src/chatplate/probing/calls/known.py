@@ -92,8 +92,8 @@ _VARIANTS: dict[str, list[CallSyntax]] = {
     "<tool_call>": [_QWEN_CODER],
     "<|start_header_id|>": [
         _syntax(f"<|python_tag|>«{_OBJECT}»", "; "),
-        _python("<|python_tag|>", ""),
         _syntax(f"<|python_tag|>{NAME}.call(…)", arguments=_KEYWORDS),  # its built-in tools
+        _python("<|python_tag|>", ""),
         _syntax(_FUNCTION),
     ],
     "<|header_start|>": [  # Llama 4
