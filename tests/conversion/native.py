@@ -40,6 +40,8 @@ def _beyond(turn, prompt):
     words = [re.findall(r"\s*(?:<[^<>\s]+>|\[[A-Z/_]+\]|\w+|\S)", text) for text in (turn, prompt)]
     shared = len(list(takewhile(lambda pair: pair[0].strip() == pair[1].strip(), zip(*words, strict=False))))
     reply, opened = "".join(words[0][shared:]), re.search(r"<([\w:]*think)>\s*$", prompt)
+    if prompt.endswith("reasoning steps:\n"):  # Apriel opens its reasoning with words
+        return f"[BEGIN FINAL RESPONSE]{reply}"
     if opened and f"</{opened[1]}>" not in reply:
         return f"</{opened[1]}>{reply}"
     return reply.lstrip() if prompt != prompt.rstrip() else reply

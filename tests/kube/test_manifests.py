@@ -30,7 +30,12 @@ def test_vllm_gets_a_file_and_a_flag_beside_the_users_own():
         {"path": "/a", "content": "A"},
         {"path": path, "content": template("t")},
     ]
-    assert child["spec"]["args"] == ["--x", f"--chat-template={path}", "--max-model-len=9"]
+    assert child["spec"]["args"] == [
+        "--x",
+        f"--chat-template={path}",
+        "--chat-template-content-format=string",
+        "--max-model-len=9",
+    ]
     assert child["spec"]["env"]["E"] == "1"
 
 

@@ -137,7 +137,7 @@ class Needs(NamedTuple):
 
 
 def with_needs(args: list[str], needs: Needs, version: Version | None, place: str) -> list[str]:
-    """The user's args, and ours for what those leave open. Refuses any under which the template is not used."""
+    """The user's args, and ours for what they leave open. Refuses any that would defeat the template."""
     added = []
     mode = find_flag(args, "--tokenizer-mode")
     # From 0.12, "auto" gives some models, such as Mistral's, a tokenizer that lays out chats by itself.
