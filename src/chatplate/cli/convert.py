@@ -79,7 +79,12 @@ def command(
     elif target in ("hf", "gguf") and output is None:
         raise click.UsageError(f"--to {target} writes a whole model, so it needs -o")
     else:
-        conversion = convert(_with_tokens(load(source, **loading), tokens), target, **flags)
+        conversion = convert(with_tokens(load(source, **loading), tokens), target, **flags)
+    deliver(conversion, output, force)
+
+
+def deliver(conversion: Conversion, output: str | None, force: bool) -> None:
+    """Reports the proof, and then writes the result to `output` or to standard output."""
     report(conversion)
     if output is None:
         sys.stdout.buffer.write(utf8(conversion.text))
@@ -94,7 +99,7 @@ def command(
     click.echo(printable(f"wrote {output if conversion.is_model else written.files[0]}"), err=True)
 
 
-def _with_tokens(template: Template, tokens: dict[str, str]) -> Template:
+def with_tokens(template: Template, tokens: dict[str, str]) -> Template:
     return (
         Template(
             template.script,
