@@ -1,11 +1,14 @@
 """Models that real engines can load."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+
+from tests.support.servers import program
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _WIDTH = 64
@@ -54,11 +57,11 @@ def _llama_writer(path, config):
     return writer
 
 
-def tiny_gguf(path, template=None, control=(), script=(), add_bos=True):
+def tiny_gguf(path, template=None, control=(), script=(), add_bos=True, is_random=False):
     """A one-layer model. Ids 0-255 are bytes, 257 is <s> (BOS), 258 <|im_end|> (EOS), 259 <|im_start|>.
 
     Whatever the prompt, it says `script` (up to 63 distinct strings, a token each) and then EOS. The prompt
-    must not end with one of those tokens.
+    must not end with one of those tokens. With `is_random`, it has random weights instead.
     """
     alphabet = byte_alphabet()
     control = list(dict.fromkeys(["<s>", "<|im_end|>", "<|im_start|>", *control]))
@@ -85,6 +88,8 @@ def tiny_gguf(path, template=None, control=(), script=(), add_bos=True):
         embedding[token, said.index(token) + 1 if token in said else 0] = 1
     for place, token in enumerate([*said, 258]):
         output[token, place] = 10
+    if is_random:
+        embedding, output = np.random.default_rng(0).normal(0, 0.1, (2, len(vocabulary), _WIDTH)).astype("f4")
     tensors = {"token_embd.weight": embedding, "output.weight": output}
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         tensors[f"{name}.weight"] = np.ones(_WIDTH, "f4")
@@ -92,6 +97,15 @@ def tiny_gguf(path, template=None, control=(), script=(), add_bos=True):
         tensors[f"blk.0.{name}.weight"] = np.zeros((_WIDTH, _WIDTH), "f4")
     _finish(writer, tensors)
     return path
+
+
+def quantized(path):
+    """A Q8_0 copy, which runs several times as fast."""
+    tool = Path(program("llama-server")).resolve().with_name("llama-quantize")
+    subprocess.run(
+        [tool, path, copy := path.with_suffix(".q8.gguf"), "Q8_0", "1"], check=True, capture_output=True
+    )
+    return copy
 
 
 def gguf_from_folder(folder, path, with_template=True):

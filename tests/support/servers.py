@@ -84,16 +84,35 @@ def llama_server(model, *flags, port=None):
         yield url
 
 
+@contextmanager
+def llama_router(folder):
+    """Yields the URL of a llama-server that loads each GGUF of this folder when it is asked for."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    flags = ["--offline", "--no-webui", "-t", "1", "-np", "1", "-c", "8192", "--models-max", "20"]
+    command = [program("llama-server"), "--models-dir", folder, "--host", "127.0.0.1", "--port", port, *flags]
+    with running(command, lambda: answers(f"{url}/health")):
+        yield url
+
+
+@contextmanager
+def vllm(model, *flags):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [program("vllm"), "serve", model, "--port", port, *flags]
+    with running(command, lambda: answers(f"{url}/health") or time.sleep(0.5), timeout=600):
+        yield url
+
+
 class Ollama:
     OPTIONS = {"num_thread": 1, "num_ctx": 2048}  # noqa: RUF012
 
-    def __init__(self, url, env):
+    def __init__(self, url, env, command):
+        self.command = command
         self.url = url
         self.env = env
 
     def create(self, name, modelfile):
         """`ollama create` from the Modelfile at this path."""
-        command = [program("ollama"), "create", name, "-f", str(modelfile)]
+        command = [self.command, "create", name, "-f", str(modelfile)]
         done = subprocess.run(command, env={**os.environ, **self.env}, capture_output=True, text=True)
         if done.returncode:
             raise ServerError(done.stderr[-1000:])
@@ -109,9 +128,9 @@ class Ollama:
 
 
 @contextmanager
-def ollama(home):
+def ollama(home, name="ollama"):
     address = f"127.0.0.1:{free_port()}"
     env = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_HOST": address}
     env["OLLAMA_NO_CLOUD"] = "1"
-    with running([program("ollama"), "serve"], lambda: answers(f"http://{address}/api/version"), env):
-        yield Ollama(f"http://{address}", env)
+    with running([program(name), "serve"], lambda: answers(f"http://{address}/api/version"), env):
+        yield Ollama(f"http://{address}", env, program(name))

@@ -54,6 +54,7 @@ class Completion:
     shown: Sequence[str] = ()  # the control tokens that must not be left out of the text
     schema: dict[str, Any] | None = None
     grammar: str | None = None  # GBNF
+    is_later: bool = False  # it goes on with a reply that an earlier one began
     is_count: bool = False  # it is made only to count the prompt's tokens
 
     has_broken_markers: bool = False

@@ -2,91 +2,96 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from weakref import WeakKeyDictionary
 
-from chatplate.backends.base import Backend, Completion, Logprob
+from chatplate.backends.base import Backend
 from chatplate.backends.connection import BackendError, unsupported
+from chatplate.backends.constraints import ConstrainedReply, is_constrained
 from chatplate.backends.options import Options
 from chatplate.backends.raw import RawPrompt
-from chatplate.conversation.content import function_of
+from chatplate.backends.stages import Batch, LimitReachedError, Stages
 from chatplate.fitting import Change
+from chatplate.format import Format
 from chatplate.prompt import Prompt
-from chatplate.replies import call_opening, calls_problem, needed_markers
-from chatplate.replies.events import CallStart, Event, Finish, Text
+from chatplate.replies import ReplyParser, calls_problem, needed_markers
+from chatplate.replies.events import CallStart, Text
 
 _BROKEN_MARKER = Change("broken-marker", None, "a zero-width space keeps a marker from being a token")
+_MARKERS: WeakKeyDictionary[Format, list[str]] = WeakKeyDictionary()
 
 
-async def generate(
-    backend: Backend, prompt: Prompt | RawPrompt, options: Options
-) -> AsyncGenerator[list[Event | Logprob]]:
+async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Options) -> AsyncGenerator[Batch]:
     """Batches of events, ending with `Finish`. The first comes once the engine has taken the request.
 
     The reply to a `RawPrompt` is not parsed.
     """
-    raw = prompt if isinstance(prompt, RawPrompt) else RawPrompt.of(prompt)
-    completion = Completion(raw, options, options.max_tokens, list(dict.fromkeys((*raw.stop, *options.stop))))
-    completion.schema = raw.schema
-    parser, prefill, parallel, calls = None, "", True, 0
-    if isinstance(prompt, Prompt):
-        parser, prefill, parallel = prompt.parser(), _prefill(prompt), prompt.request.tool_choice.parallel
-        completion.prompt = raw.extended(prefill)
-        completion.shown = needed_markers(prompt.format, [one.text for one in raw.model.added_tokens() or ()])
-    events: list[Event | Logprob]
+    if isinstance(prompt, RawPrompt):
+        stages = Stages(backend, prompt, options, ())
+        reply = _free_reply(stages, None)
+    else:
+        raw = RawPrompt.of(prompt)
+        stages = Stages(backend, raw, options, _markers(backend, prompt, raw))
+        is_held = is_constrained(prompt.request)
+        reply = (
+            ConstrainedReply(stages, prompt).batches() if is_held else _free_reply(stages, prompt.parser())
+        )
+    early: Batch = []  # what we wrote ourselves before the engine was asked
+    is_first, has_called, is_cut = True, False, False
+    has_tools = isinstance(prompt, Prompt) and prompt.request.tools
     try:
-        async with aclosing(backend.complete(completion)) as texts:
-            async for text in texts:
-                if completion.has_broken_markers and _BROKEN_MARKER not in prompt.changes:
-                    prompt.changes += (_BROKEN_MARKER,)
-                events = [*parser.events(prefill + text)] if parser else [Text(text)] * bool(text)
-                prefill = ""
-                events, completion.logprobs = [*completion.logprobs, *events], []
-                starts = [place for place, event in enumerate(events) if type(event) is CallStart]
-                if not parallel and calls + len(starts) > 1:
-                    yield events[: starts[1 - calls]]
-                    parser, calls = None, 1
-                    break
-                calls += len(starts)
-                yield events
-    except BackendError:
-        if parser and (events := [*parser.end()]):
-            yield events
-        raise
-    events = [*parser.end()] if parser else []
-    has_called = calls or any(type(event) is CallStart for event in events)
-    reason: Any = "length" if completion.reason == "length" else "tool_calls" if has_called else "stop"
-    yield [
-        *events,
-        Finish(
-            reason,
-            completion.stop_string if completion.stop_string in options.stop else None,
-            completion.prompt_tokens,
-            completion.cached_tokens,
-            completion.completion_tokens,
-        ),
-    ]
+        async with aclosing(reply) as batches:
+            async for batch in batches:
+                if has_tools and not has_called:
+                    has_called = any(type(event) is CallStart for event in batch)
+                if not stages.has_begun:
+                    early += batch
+                elif is_first:
+                    prompt.changes += (_BROKEN_MARKER,) * stages.done[0].has_broken_markers
+                    batch, early, is_first = early + batch, [], False
+                    yield batch
+                elif batch:
+                    yield batch
+    except LimitReachedError:
+        is_cut = True
+    yield [*early, await stages.finish("length" if is_cut else "tool_calls" if has_called else "stop")]
 
 
 async def count_tokens(backend: Backend, prompt: Prompt) -> int:
     return await backend.count(RawPrompt.of(prompt))
 
 
-def _prefill(prompt: Prompt) -> str:
-    """Text that leaves the model no choice but to call a tool, or to answer at once."""
-    choice, format, tools = prompt.request.tool_choice, prompt.format, prompt.request.tools or ()
+async def _free_reply(stages: Stages, parser: ReplyParser | None) -> AsyncGenerator[Batch]:
+    completion = stages.stage(stages.prompt, stages.stop, schema=None if parser else stages.prompt.schema)
+    try:
+        async with aclosing(stages.run(completion)) as texts:
+            async for text in texts:
+                events = (parser.events(text) if parser else [Text(text)]) if text else []
+                yield [*stages.logprobs(), *events] if completion.logprobs else [*events]
+    except (BackendError, LimitReachedError):
+        if parser and stages.has_begun:
+            yield [*parser.end()]
+        raise
+    yield [*parser.end()] if parser else []
+
+
+def _markers(backend: Backend, prompt: Prompt, raw: RawPrompt) -> list[str]:
+    """The control tokens that the parser must see. If it cannot, the request is refused."""
+    format, tools = prompt.format, prompt.request.tools
     if tools and (problem := calls_problem(format)):
         raise unsupported("tools", problem)
-    for index, tool in enumerate(tools):
-        if function_of(tool).get("strict"):
-            raise unsupported(f"tools[{index}].function.strict", "arguments are not held to their schema")
-    if prompt.request.response_schema is not None:
-        if tools:
-            raise unsupported("response_format", "it would keep the model from calling the tools")
-        reasoning = format.reasoning
-        return reasoning.close if reasoning and reasoning.is_open_after(prompt.text) else ""
-    if choice.mode != "required":
-        return ""
-    names = [function_of(tool).get("name") for tool in tools]
-    if not names or any(name not in names for name in choice.names or ()):
-        raise BackendError(400, "tool_choice needs tools, and must name one of them", "tool_choice")
-    return call_opening(format, prompt.text, choice.names[0] if choice.names else None)
+    if (markers := _MARKERS.get(format)) is None:
+        markers = _MARKERS[format] = needed_markers(
+            format, [one.text for one in raw.model.added_tokens() or ()]
+        )
+    if backend.hidden:
+        texts = [
+            *format.stop[:1],
+            *((format.reasoning.open, format.reasoning.close) if format.reasoning else ()),
+        ]
+        texts += [format.calls.syntax.write([("f", {"a": "b", "c": 1}, "")] * 2)] if tools else []
+        if lost := sorted(token for token in backend.hidden if any(token in text for text in texts)):
+            cause = f"this release of {backend.title} leaves {', '.join(lost)} out of a raw reply"
+            raise BackendError(
+                400, f"{cause}, so it could not be parsed: use llama-server, or Ollama before 0.30"
+            )
+    return markers

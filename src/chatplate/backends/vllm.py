@@ -115,10 +115,13 @@ class Vllm(Backend):
         if completion.prompt.images:
             raise completion.prompt.no_images("vLLM's raw route takes none")
         prompt = await self._prompt(completion)
+        limit = completion.max_tokens
+        if limit is None or completion.is_later:
+            limit = min(limit or _TOO_MANY, await self._room(completion.prompt, prompt))
         schema = {"name": "reply", "schema": completion.schema}
         return options.sampling(
             **prompt,
-            max_tokens=completion.max_tokens or await self._room(completion.prompt, prompt),
+            max_tokens=limit,
             stop=completion.stop[: self.max_stops],
             stream=True,
             # With counts in each line, they are known even if we hang up.

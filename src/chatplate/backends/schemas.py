@@ -1,0 +1,80 @@
+"""A client's JSON Schema. The engines hold a model to only a part of one, so each result is validated."""
+
+import json
+from typing import Any, NamedTuple, NoReturn
+
+from chatplate.backends.connection import BackendError
+
+_NOTES = {"type", "title", "description", "default", "examples", "deprecated", "$comment"}
+_SHARED = ("$defs", "definitions")
+_MAX_BRANCHES = 256
+
+
+class Schema:
+    def __init__(self, schema: dict[str, Any], field: str) -> None:
+        import jsonschema_rs  # its patterns take bounded time, unlike those of Python's re
+
+        self.json = schema
+        self._field = field
+        try:
+            self._validator = jsonschema_rs.validator_for(schema, retriever=_no_fetching)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise BackendError(400, f"{field} is not a valid JSON Schema: {_line(error)}", field) from None
+
+    def fits(self, value: Any) -> bool:
+        return self._validator.is_valid(value)
+
+    def check(self, text: str) -> Any:
+        """The value that the model wrote."""
+        try:
+            self._validator.validate(value := json.loads(text))
+        except (ValueError, RecursionError) as error:
+            message = (
+                f"what the model wrote does not fit {self._field}, and the engine could not hold it to that"
+            )
+            raise BackendError(502, f"{message}: {_line(error)}", self._field, "schema_mismatch") from None
+        return value
+
+    def part(self, inner: Any) -> "Schema":
+        """The schema of one property, with the definitions that it may refer to."""
+        shared = {key: self.json[key] for key in _SHARED if key in self.json}
+        try:
+            return Schema((inner if isinstance(inner, dict) else {}) | shared, self._field)
+        except BackendError:  # it refers to another part of the whole
+            return Schema({}, self._field)
+
+    def kinds(self) -> "Kinds":
+        """What a value can be, through `anyOf`, lists of types, and references to definitions."""
+        literals: list[Any] = []
+        types: set[str] = set()
+        branches: list[Any] = [{key: value for key, value in self.json.items() if key not in _SHARED}]
+        for branch in branches:
+            if not isinstance(branch, dict) or len(branches) > _MAX_BRANCHES:
+                return Kinds([], {"other"})
+            rules = branch.keys() - _NOTES
+            if rules & {"enum", "const"}:
+                literals += branch.get("enum") or [branch.get("const")]
+            elif rules in ({"anyOf"}, {"oneOf"}):
+                branches += branch[rules.pop()]
+            elif rules == {"$ref"}:
+                *_, group, name = ["", *branch["$ref"].split("/")]
+                branches.append(self.json.get(group, {}).get(name) if group in _SHARED else None)
+            else:
+                named = branch.get("type", "other")
+                for name in named if isinstance(named, list) else [named]:
+                    literals += {"null": [None], "boolean": [True, False]}.get(name, [])
+                    types.add("other" if name == "string" and rules else name)
+        return Kinds(list(filter(self.fits, literals)), types - {"null", "boolean"})
+
+
+class Kinds(NamedTuple):
+    literals: list[Any]
+    types: set[str]  # "string" only if any string will do
+
+
+def _no_fetching(uri: str) -> NoReturn:
+    raise ValueError("only references within the schema are followed")
+
+
+def _line(error: Exception) -> str:
+    return f"{str(error).splitlines()[0]:.300}"
