@@ -11,6 +11,7 @@ import pytest
 from tests.support.servers import program
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _WIDTH = 64
 
 
@@ -109,14 +110,18 @@ def quantized(path):
 
 
 def gguf_from_folder(folder, path, with_template=True):
-    """SmolLM2's safetensors folder as an F16 GGUF."""
+    """SmolLM2's safetensors folder as an F16 GGUF, or the language model in SmolVLM's."""
 
     def read(name):
         return json.loads((folder / name).read_bytes())
 
     config, tokenizer = read("config.json"), read("tokenizer.json")
-    vocabulary = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    vocabulary = sorted(ids, key=ids.get)
     control = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    config = config.get("text_config", config) | {
+        "eos_token_id": ids[read("tokenizer_config.json")["eos_token"]]
+    }
     writer = _llama_writer(path, config)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_rope_freq_base(config["rope_theta"])
@@ -134,6 +139,9 @@ def gguf_from_folder(folder, path, with_template=True):
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     tensors = {}
     for name, tensor in _bfloat16_tensors(folder / "model.safetensors"):
+        if ".vision_model." in name or ".connector." in name:
+            continue
+        name = name.replace(".text_model", "")
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp pairs each head's rotary dimensions side by side.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
@@ -142,6 +150,38 @@ def gguf_from_folder(folder, path, with_template=True):
         )
     _finish(writer, tensors)
     return path
+
+
+def smolvlm_ggufs(target):
+    """SmolVLM's language model and its vision projector."""
+    folder = hub_folder(SMOLVLM, ["config.json", "*token*.json", "model.safetensors"])
+    config = json.loads((folder / "config.json").read_bytes())
+    vision = config["vision_config"]
+    writer = gguf.GGUFWriter(projector := target / "mmproj.gguf", "clip")
+    writer.add_type(gguf.GGUFType.MMPROJ)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
+    writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
+    writer.add_vision_projector_scale_factor(config["scale_factor"])
+    writer.add_vision_image_size(vision["image_size"])
+    writer.add_vision_preproc_image_size(vision["image_size"])  # one tile, where 2048 would give sixteen
+    writer.add_vision_patch_size(vision["patch_size"])
+    writer.add_vision_embedding_length(vision["hidden_size"])
+    writer.add_vision_feed_forward_length(vision["intermediate_size"])
+    writer.add_vision_block_count(vision["num_hidden_layers"])
+    writer.add_vision_head_count(vision["num_attention_heads"])
+    writer.add_vision_attention_layernorm_eps(vision["layer_norm_eps"])
+    writer.add_vision_use_gelu(True)
+    writer.add_vision_image_mean([0.5] * 3)
+    writer.add_vision_image_std([0.5] * 3)
+    names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"]), {}
+    for name, tensor in _bfloat16_tensors(folder / "model.safetensors"):
+        if ".vision_model." in name or ".connector." in name:
+            kind = "f2" if tensor.ndim == 2 and ".embeddings." not in name else "f4"
+            tensors[names.get_name(name, try_suffixes=[".weight", ".bias"])] = tensor.astype(kind)
+    _finish(writer, tensors)
+    return gguf_from_folder(folder, target / "smolvlm.gguf"), projector
 
 
 def _bfloat16_tensors(path):
