@@ -30,7 +30,7 @@ SCRIPTS = {
         ["<parameter=port>\nOslo", "\n</parameter>\n</function>\n", "</tool_call>"],
     ),
     "talks": ("json-calls", ["Just", " prose."]),
-    "harmony": ("channels", ["<|channel|>", "analysis", "<|message|>", "Hmm.", "<|end|>", "<|start|>"]),
+    "harmony": ("channels", ["<|channel|>", "analysis", "<|message|>", "Hmm.", "<|end|>", "<|start|>", "assistant<|channel|>final<|message|>", "Some"]),
     "tags": ("tagged-arguments", ['Oslo\n"fjord"', "\n</parameter>"]),
 }
 OSLO = tool("tide", {"port": {"enum": ["Oslo"]}}, strict=True)
@@ -161,7 +161,7 @@ def test_the_stages_count_as_one_reply(servers, engine):
     free = chat(server, False, ASK, **options)[2]
     message, reason, usage = chat(server, False, ASK, tool_choice="required", max_tokens=12, **options)
     assert (message.reasoning_content, reason, usage.completion_tokens) == ("Hmm.", "length", 12)
-    with pytest.raises(ValueError, match="line 1"):
+    with pytest.raises(json.JSONDecodeError):
         json.loads(message.tool_calls[0].function.arguments)
     # Ollama counts the prompt only for a stage that it ends itself, and the call's opening is in that one.
     assert 0 <= usage.prompt_tokens - free.prompt_tokens <= (0 if engine == "llama" else 60)

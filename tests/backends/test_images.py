@@ -56,6 +56,7 @@ def test_the_same_tokens_and_answer_as_llama_server_alone(smolvlm):
         llama_server(model, "--mmproj", projector, "--no-warmup") as url,
         serving(model, "--backend", url) as server,
     ):
+        chat(server, False, [user("Hi")], max_tokens=1)  # its first request asks the engine more
         alone = post(f"{url}/v1/chat/completions", {"messages": asking(RED), **GREEDY})
         message, _, usage = chat(server, True, asking(RED), **GREEDY)
         assert "red" in message.content.lower()

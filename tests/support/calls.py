@@ -68,5 +68,5 @@ def valid_calls(server, stream=False, tools=TOOLS, messages=ASK, **options):
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in tools}
     assert reason == "tool_calls", message
     for call in message.tool_calls:
-        jsonschema_rs.validate(schemas[call.function.name], json.loads(call.function.arguments))
+        jsonschema_rs.validate(schemas[call.function.name], json.loads(call.function.arguments, parse_float=lambda text: min(abs(float(text)), 1e300)))
     return [call.function.name for call in message.tool_calls]

@@ -91,6 +91,8 @@ def tiny_gguf(path, template=None, control=(), script=(), add_bos=True, is_rando
         output[token, place] = 10
     if is_random:
         embedding, output = np.random.default_rng(0).normal(0, 0.1, (2, len(vocabulary), _WIDTH)).astype("f4")
+        # Bytes that are not UTF-8 slip through llama.cpp's grammars, so it keeps to ASCII.
+        embedding[:, 0], output[:, 0], output[128:256, 0] = 0.3, 0, -20
     tensors = {"token_embd.weight": embedding, "output.weight": output}
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         tensors[f"{name}.weight"] = np.ones(_WIDTH, "f4")

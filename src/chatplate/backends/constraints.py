@@ -140,6 +140,7 @@ class ConstrainedReply:
 
     def _until_held(self, parser: ReplyParser, events: list[Event]) -> list[Event]:
         """The events before the first that must be held. A call's own text is taken out of the reply."""
+        events = [event for event in events if type(event) is not Arguments]  # the end of the last call
         for place, event in enumerate(events):
             if type(event) is CallStart:
                 self._said = self._said[: max(0, parser.call_start)]

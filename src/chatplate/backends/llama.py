@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -72,6 +73,8 @@ class _Line(msgspec.Struct):
 
 
 _LINE = msgspec.json.Decoder(_Line)
+# It runs its chat parser on raw text too, which fails the reply at a byte that is not UTF-8.
+_NO_PARSER = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 
 class Llama(Backend):
@@ -85,6 +88,7 @@ class Llama(Backend):
         timings_per_token top_n_sigma typical_p xtc_probability xtc_threshold""".split()
     )
     _props: _Props
+    _parser: str | None = None
     _bos: str  # "" unless the engine puts it before a prompt that starts with text
 
     @classmethod
@@ -102,6 +106,10 @@ class Llama(Backend):
         self._props = props = await self._read_props()
         added = [token.piece for token in await self._tokens("", add_special=True)]
         self._bos = props.bos_token if props.bos_token in added[:1] else ""
+        with suppress(BackendError):  # the field is not a documented one, so another build may refuse it
+            asked = {"model": model, "prompt": "?", "n_predict": 0, "chat_parser": _NO_PARSER}
+            await connection.post(cls.path, asked, _Line)
+            self._parser = _NO_PARSER
         return self
 
     async def _read_props(self) -> _Props:
@@ -133,6 +141,7 @@ class Llama(Backend):
             n_probs=None if options.logprobs is None else max(1, options.logprobs),
             json_schema=completion.schema,
             grammar=completion.grammar,
+            chat_parser=self._parser,
         )
 
     async def _with_images(self, completion: Completion) -> dict[str, Any]:

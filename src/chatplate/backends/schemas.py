@@ -1,6 +1,7 @@
 """A client's JSON Schema. The engines hold a model to only a part of one, so each result is validated."""
 
 import json
+import sys
 from typing import Any, NamedTuple, NoReturn
 
 from chatplate.backends.connection import BackendError
@@ -27,7 +28,7 @@ class Schema:
     def check(self, text: str) -> Any:
         """The value that the model wrote."""
         try:
-            self._validator.validate(value := json.loads(text))
+            self._validator.validate(value := json.loads(text, parse_float=_finite))
         except (ValueError, RecursionError) as error:
             message = (
                 f"what the model wrote does not fit {self._field}, and the engine could not hold it to that"
@@ -70,6 +71,11 @@ class Schema:
 class Kinds(NamedTuple):
     literals: list[Any]
     types: set[str]  # "string" only if any string will do
+
+
+def _finite(text: str) -> float:
+    """JSON allows 1e999, and the validator would take infinity for null."""
+    return max(-sys.float_info.max, min(float(text), sys.float_info.max))
 
 
 def _no_fetching(uri: str) -> NoReturn:

@@ -123,7 +123,7 @@ class Stages:
         for one in self.done:
             prompt_tokens = prompt_tokens or (one.prompt_tokens and one.prompt_tokens - generated)
             generated += one.completion_tokens
-        if not prompt_tokens and not (self.done and self.done[-1].reason):
+        if not prompt_tokens:
             prompt_tokens = await self.backend.count(self.prompt)
         stop = self.done[-1].stop_string if self.done and reason == "stop" else None
         cached = min(prompt_tokens, self.done[0].cached_tokens) if self.done else 0
