@@ -3,7 +3,7 @@
 from chatplate.backends.base import Backend, Logprob
 from chatplate.backends.connection import BackendError, Connection
 from chatplate.backends.detection import Engine, detect, weights_name
-from chatplate.backends.generation import count_tokens, generate
+from chatplate.backends.generation import count_tokens, generate, prepare
 from chatplate.backends.options import Options
 from chatplate.backends.raw import RawPrompt
 
@@ -18,5 +18,6 @@ __all__ = [
     "count_tokens",
     "detect",
     "generate",
+    "prepare",
     "weights_name",
 ]

@@ -125,10 +125,10 @@ class Backend(ABC):
                 raise unsupported(f"{name:.100}", f"it is not an option that is passed to {self.title}")
         body, read_line = await self.body(completion), self.read_line
         own_stops = completion.stop[self.max_stops :] if self.max_stops else ()
-        held = ""
+        held, singly = "", completion.options.logprobs is not None  # so each comes just before its own text
         try:
             with self.connection.failing():
-                async with aclosing(self.connection.lines(self.path, body)) as batches:
+                async with aclosing(self.connection.lines(self.path, body, singly)) as batches:
                     async for lines in batches:
                         for line in lines:
                             if len(line) > 1 and not completion.error:

@@ -82,7 +82,7 @@ class Connection(ABC):
             async with self.send(self.url + path, msgspec.json.encode(body)) as (status, chunks):
                 return msgspec.json.decode(await _read(status, chunks), type=kind)
 
-    async def lines(self, path: str, body: Any) -> AsyncGenerator[list[bytes]]:
+    async def lines(self, path: str, body: Any, singly: bool = False) -> AsyncGenerator[list[bytes]]:
         """The lines of a streamed answer, as many at a time as have come. Use it inside `failing`."""
         async with self.send(self.url + path, msgspec.json.encode(body)) as (status, chunks):
             if status != 200:
@@ -92,7 +92,8 @@ class Connection(ABC):
                 *lines, rest = (rest + chunk).split(b"\n")
                 if len(rest) > _LONGEST_LINE:
                     raise EOFError
-                yield lines
+                for batch in [[line] for line in lines] if singly else [lines]:
+                    yield batch
             if rest:
                 yield [rest]
 

@@ -103,7 +103,8 @@ class ConstrainedReply:
     async def _free_text(self) -> AsyncGenerator[Batch]:
         stages, parser, marker = self._stages, self._parser(), self._syntax.marker
         # Hanging up would do, but llama-server would then give the next stage another slot, with no cache.
-        pauses = [marker * bool(self._names), "" if self._takes_text else self._reasoning_close.strip()]
+        is_forced = self._must_call or not self._names  # what follows the reasoning is known
+        pauses = [marker * bool(self._names), self._reasoning_close.strip() * is_forced]
         pauses = [one for one in pauses if one and one not in stages.stop and stages.backend.names_its_stop]
         while True:
             completion = stages.stage(self._so_far(), [*pauses, *stages.stop])
@@ -118,18 +119,16 @@ class ConstrainedReply:
                 if events := self._until_held(parser, parser.end()):
                     yield [*events]
                 raise
-            if (pause := completion.stop_string) not in pauses:
-                yield [*self._until_held(parser, parser.end())]
-                return
+            pause = completion.stop_string if completion.stop_string in pauses else None
             if pause == marker and (call := self._call_here()):
-                yield [*self._until_held(parser, parser.events(call))]
+                yield [*self._until_held(parser, [*parser.events(call), *parser.end()])]
                 self._found = CallStart(0, "", "")  # the model has yet to name the tool
                 return
-            self._said += pause
-            yield [*self._until_held(parser, parser.events(pause))]
-            if self._found or (
-                pause != marker and not parser.in_reasoning and (self._must_call or not self._names)
-            ):
+            self._said += pause or ""
+            events = parser.events(pause) if pause else []
+            goes_on = pause == marker
+            yield [*self._until_held(parser, events if goes_on else events + parser.end())]
+            if self._found or not goes_on:
                 return
 
     def _call_here(self) -> str:

@@ -18,6 +18,13 @@ from chatplate.replies.events import CallStart, Text
 
 _BROKEN_MARKER = Change("broken-marker", None, "a zero-width space keeps a marker from being a token")
 _MARKERS: WeakKeyDictionary[Format, list[str]] = WeakKeyDictionary()
+_PREPARED: WeakKeyDictionary[Prompt, tuple[RawPrompt, ReplyParser]] = WeakKeyDictionary()
+
+
+def prepare(prompt: Prompt) -> Prompt:
+    """Does the costly part of `generate` ahead of it, so that a server can give that a thread."""
+    _PREPARED[prompt] = RawPrompt.of(prompt), prompt.parser()
+    return prompt
 
 
 async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Options) -> AsyncGenerator[Batch]:
@@ -29,12 +36,10 @@ async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Option
         stages = Stages(backend, prompt, options, ())
         reply = _free_reply(stages, None)
     else:
-        raw = RawPrompt.of(prompt)
+        raw, parser = _PREPARED.pop(prompt if prompt in _PREPARED else prepare(prompt))
         stages = Stages(backend, raw, options, _markers(backend, prompt, raw))
         is_held = is_constrained(prompt.request)
-        reply = (
-            ConstrainedReply(stages, prompt).batches() if is_held else _free_reply(stages, prompt.parser())
-        )
+        reply = ConstrainedReply(stages, prompt).batches() if is_held else _free_reply(stages, parser)
     early: Batch = []  # what we wrote ourselves before the engine was asked
     is_first, has_called, is_cut = True, False, False
     has_tools = isinstance(prompt, Prompt) and prompt.request.tools

@@ -15,8 +15,10 @@ from chatplate.prompt import Prompt
 from chatplate.tokens import Encoder, Piece
 
 # Where the vocabulary is unknown, what is spelled like this is taken for a control token too.
-_LIKELY_TOKEN = re.compile(
-    r"<[|｜][^<>\s]{1,60}[|｜]>|</?s>|<(?:[be]os|unk|pad|\w+_of_\w+)>|\[/?[A-Z_]{4,30}\]"
+# Two patterns, since a search is fast only for one that starts with a fixed character.
+_LIKELY_TOKENS = (
+    re.compile(r"<(?:[|｜][^<>\s]{1,60}[|｜]|/?s|[be]os|unk|pad|\w{1,30}_of_\w{1,30})>"),
+    re.compile(r"\[/?[A-Z_]{4,30}\]"),
 )
 _SPLINT = f"\ue000{os.urandom(4).hex()}\ue000"
 
@@ -39,7 +41,9 @@ class RawPrompt:
         markers = encoder.controls.pattern
         if model.added_tokens() is None:
             markers = _with_likely_tokens(markers)
-            if pieces is None and _LIKELY_TOKEN.search(encoder.controls.pattern.sub("\0", prompt.text)):
+            if pieces is None and not all(
+                encoder.controls.texts.issuperset(one.findall(prompt.text)) for one in _LIKELY_TOKENS
+            ):
                 pieces = encoder.pieces(prompt.text, set())
         request = prompt.request
         images = request.images if isinstance(request, RequestWithImages) else {}
@@ -104,7 +108,7 @@ class RawPrompt:
 
 @lru_cache(maxsize=64)
 def _with_likely_tokens(known: re.Pattern[str]) -> re.Pattern[str]:
-    return re.compile(f"{known.pattern}|{_LIKELY_TOKEN.pattern}")
+    return re.compile("|".join(one.pattern for one in (known, *_LIKELY_TOKENS)))
 
 
 def _splinted(marker: re.Match[str]) -> str:

@@ -8,6 +8,7 @@ from chatplate.backends.connection import BackendError
 
 _NOTES = {"type", "title", "description", "default", "examples", "deprecated", "$comment"}
 _SHARED = ("$defs", "definitions")
+_LITERALS: dict[str, list[Any]] = {"null": [None], "boolean": [True, False]}
 _MAX_BRANCHES = 256
 
 
@@ -58,12 +59,12 @@ class Schema:
             elif rules in ({"anyOf"}, {"oneOf"}):
                 branches += branch[rules.pop()]
             elif rules == {"$ref"}:
-                *_, group, name = ["", *branch["$ref"].split("/")]
+                group, _, name = branch["$ref"].removeprefix("#/").partition("/")
                 branches.append(self.json.get(group, {}).get(name) if group in _SHARED else None)
             else:
                 named = branch.get("type", "other")
                 for name in named if isinstance(named, list) else [named]:
-                    literals += {"null": [None], "boolean": [True, False]}.get(name, [])
+                    literals += _LITERALS.get(name, [])
                     types.add("other" if name == "string" and rules else name)
         return Kinds(list(filter(self.fits, literals)), types - {"null", "boolean"})
 

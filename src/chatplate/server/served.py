@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
-from chatplate.backends import Backend, BackendError, Engine, RawPrompt, detect, weights_name
+from chatplate.backends import Backend, BackendError, Engine, RawPrompt, detect, prepare, weights_name
 from chatplate.backends.connection import unsupported
 from chatplate.backends.images import without_images
 from chatplate.backends.pool import PooledConnection, open_pool
@@ -47,13 +47,10 @@ class Served(Listed):
         self.context_length = (reading and reading.context_length) or manifest.get("contextLength")
         require_working(template.variant().renderer)
         self._raw = RawPrompt.of(self.prompt(Request([{"role": "user", "content": "Hi"}])))
-        self.is_slow = False  # its last render held the event loop for too long
 
     def prompt(self, request: Request) -> Prompt:
         """All the costly work on a request, which may be given a thread."""
-        prompt = self.template.prompt(without_images(request))
-        _ = prompt.pieces
-        return prompt
+        return prepare(self.template.prompt(without_images(request)))
 
     def text_prompt(self, kind: str, text: str, instruction: str = "") -> RawPrompt:
         """Through the config's template of this kind. With none, the text is the client's own raw prompt."""
