@@ -1,67 +1,255 @@
-"""A rendered request. Text, token ids, the mask and segments are all views of it."""
+"""A rendered request. Text, token ids, the mask, spans and segments are all views of it."""
 
+import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chatplate.conversation import Conversation, Request
-from chatplate.fitting import Change
+from chatplate.errors import MessageError, TemplateError
+from chatplate.fitting import Change, Fitted
 from chatplate.format import Format
+from chatplate.model import Model
 
 if TYPE_CHECKING:
+    from chatplate.probing.calls import CallSyntax
     from chatplate.replies import ReplyParser
-    from chatplate.tokens import Piece, Segment
+    from chatplate.tokens import Encoder, Piece, Segment
+    from chatplate.tokens.mask import Reply
+    from chatplate.tokens.places import Tokens
+    from chatplate.tokens.tracer import Stretch
     from chatplate.variant import Variant
+
+
+class Span(NamedTuple):
+    """`ids[start:end]`, and whose they are."""
+
+    start: int
+    end: int
+    message: int | None  # the index of the caller's message; None for the template's own text and for tools
 
 
 class Prompt:
     """`Template.prompt` makes one. All but `text` is worked out when first asked for."""
 
-    def __init__(
-        self,
-        variant: "Variant",
-        request: Request,
-        conversation: Conversation,
-        text: str,
-        changes: tuple[Change, ...],
-    ) -> None:
+    def __init__(self, variant: "Variant", request: Request, fitted: Fitted) -> None:
         self.variant = variant
         self.request = request
-        self.conversation = conversation  # as the template was given it
-        self.text = text
-        self.changes = changes
+        self.fitted = fitted
+        self.text = fitted.text
 
     def __str__(self) -> str:
         return self.text
+
+    def __repr__(self) -> str:
+        return f"<Prompt of {len(self.text):,} characters, ending {self.text[-40:]!r}>"
+
+    @property
+    def conversation(self) -> Conversation:
+        """As the template was given it."""
+        return self.fitted.chat
+
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        return self.fitted.changes
+
+    @property
+    def rules(self) -> set[str]:
+        """The names of the rules in `changes`, which are quicker to find."""
+        return self.fitted.rules
+
+    @cached_property
+    def origins(self) -> list[tuple[int, ...]]:
+        """For each message of `conversation`, the caller's messages that it came from. A filler has none."""
+        return self.fitted.origins
 
     @property
     def format(self) -> Format:
         return self.variant.format
 
     @property
+    def model(self) -> Model:
+        return self.variant.model
+
+    @property
+    def encoder(self) -> "Encoder":
+        return self.variant.encoder
+
+    # The reply to come.
+
+    @property
     def stop(self) -> list[str]:
         """The strings that end the reply."""
         return list(self.variant.stop)
 
-    @cached_property
-    def pieces(self) -> "list[Piece] | None":
-        """The text, cut at the template's control tokens. None if the caller's text spells none."""
-        return self.variant.encoder.protect(self.conversation, self.text)
+    @property
+    def call_syntax(self) -> "CallSyntax":
+        """How the model is to write a call."""
+        return self.format.calls.syntax
 
-    @cached_property
-    def segments(self) -> "list[Segment]":
-        return self.variant.encoder.segments(self.conversation)
-
-    @cached_property
-    def ids(self) -> list[int]:
-        return self.variant.encoder.encode(self.conversation)
-
-    @cached_property
-    def mask(self) -> list[int]:
-        """For each id, a 1 if the assistant wrote it, else 0."""
-        return self.variant.encoder.encode_with_mask(self.conversation)[1]
+    @property
+    def prefill(self) -> str:
+        """The end of the text that is already the reply's, when the final message is continued."""
+        chat = self.conversation
+        is_reply = chat.continue_final_message and chat.messages[-1].get("role") == "assistant"
+        return self.text[self.replies[-1].start :] if is_reply else ""
 
     def parser(self) -> "ReplyParser":
         """A parser for one reply to this prompt."""
         from chatplate.replies import ReplyParser
 
         return ReplyParser(self.format, self.text, self.request.tools or [], self.stop)
+
+    # Tokens.
+
+    @cached_property
+    def injected(self) -> set[int]:
+        """Where the caller's text spells a control token, which is then only text."""
+        return set() if self.request.trusted else self.encoder.tracer.injected(self.conversation, self.text)
+
+    @property
+    def pieces(self) -> "list[Piece] | None":
+        """The text, cut at the template's control tokens. None if the caller's text spells none."""
+        return self.encoder.pieces(self.text, self.injected) if self.injected else None
+
+    @cached_property
+    def segments(self) -> "list[Segment]":
+        return self.encoder.cut(self.text, self.injected, self.texts)
+
+    @cached_property
+    def tokens(self) -> "Tokens":
+        encoder = self.variant.encoder
+        return encoder.tokenizer.tokenize(encoder.split(self.text, self.injected))
+
+    @property
+    def ids(self) -> list[int]:
+        return self.tokens.ids
+
+    @cached_property
+    def mask(self) -> list[int]:
+        """For each id, a 1 if the model would have sampled it in a turn that is to be trained, else 0."""
+        return self.tokens.mask(reply[:2] for reply in self.trained)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """All the ids, in runs. An assistant's is all that it would have sampled; others' are their text."""
+        owners: list[int | None] = [None] * len(self.ids)
+        for start, end, message in sorted(self._owned(), key=lambda owned: owned[0]):
+            covered = self.tokens.covering(start, end)
+            owners[covered.start : covered.stop] = [message] * len(covered)
+        spans, end = [], 0
+        for owner, run in groupby(owners):
+            spans.append(Span(end, end := end + len(list(run)), owner))
+        return spans
+
+    # Where things are in the text.
+
+    @cached_property
+    def texts(self) -> "list[Stretch]":
+        return self.encoder.tracer.trace(self.conversation, self.text, everything=True)
+
+    @cached_property
+    def replies(self) -> "list[Reply]":
+        chat, encoder = self.conversation, self.variant.encoder
+        texts = encoder.tracer.trace(chat, self.text)
+        opening = self._opening() if self.is_steered else None
+        return list(encoder.finder.find(chat, self.text, texts, self.injected, opening))
+
+    @cached_property
+    def is_steered(self) -> bool:
+        """Whether a variable, or a flag in a message such as `/no_think`, may change what probing found."""
+        chat, phrases = self.conversation, self.variant.encoder.tracer.phrases
+        texts = (message.get("content") for message in chat.messages if message.get("role") != "assistant")
+        return bool(chat.variables) or any(phrases.search(t if type(t) is str else str(t)) for t in texts)
+
+    @cached_property
+    def trained(self) -> "list[Reply]":
+        """The replies that the mask covers."""
+        return [self.taught(reply) for reply in self.replies if self.is_chosen(reply.message)]
+
+    def taught(self, reply: "Reply") -> "Reply":
+        """Without a stop token, if it is text that fitting has parted from the calls beside it."""
+        if self.calls_after(reply.message) is None:
+            return reply
+        return reply._replace(end=reply.text_end, missing="")
+
+    def calls_after(self, position: int) -> int | None:
+        """Where the calls went that belong to the text at this position."""
+        messages, origins = self.conversation.messages, self.origins
+        for later in range(position + 1, len(messages)):
+            if origins[later]:
+                is_one_turn = (
+                    origins[later][0] == origins[position][-1] and "tool_calls" not in messages[position]
+                )
+                return later if is_one_turn else None
+        return None
+
+    def is_chosen(self, position: int) -> bool:
+        """Whether the assistant's turn at this position is the caller's, and not marked to be left out."""
+        given, origins = self.fitted._given.messages, self.origins[position]
+        wishes = {_is_wanted(given[index], index) for index in origins}
+        if len(wishes) > 1:
+            raise MessageError(
+                "the template makes one turn of this message and the next, so both are trained or neither",
+                origins[0],
+            )
+        return wishes == {True}
+
+    def _opening(self) -> str | None:
+        """What this chat's generation prompt has after its header."""
+        chat = self.conversation
+        first = next((n for n, message in enumerate(chat.messages) if message.get("role") == "assistant"), 0)
+        asked = replace(chat, messages=chat.messages[:first], add_generation_prompt=True)
+        asked.continue_final_message = False
+        try:
+            return (
+                self.encoder.finder.opening_of(self.variant.renderer.render(asked), asked) if first else None
+            )
+        except TemplateError:
+            return None
+
+    def _owned(self) -> Iterator[tuple[int, int, int]]:
+        """The characters of each of the caller's messages."""
+        messages, given, text = self.conversation.messages, self.fitted._given.messages, self.text
+        replies = {reply.message: reply for reply in self.replies}
+        bounds: dict[int, tuple[int, int]] = {}
+        for position, run in groupby(self.texts, key=lambda stretch: stretch.message):
+            if position is not None and position not in replies:
+                stretches = list(run)
+                bounds.setdefault(position, (stretches[0].start, stretches[-1].end))
+        done = 0
+        for position, origins in enumerate(self.origins[: len(messages)]):
+            found = replies[position][:2] if position in replies else bounds.get(position)
+            content = messages[position].get("content")
+            if messages[position].get("role") == "tool" and not isinstance(content, str):
+                limit = next(
+                    (replies[n].start for n in range(position, len(messages)) if n in replies), len(text)
+                )
+                found = _data_in(text, content, done, limit) or found
+            if found and origins:
+                yield *found, origins[0]
+                start, done = found
+                for index in origins if len(origins) > 1 else ():  # as a system text that leads a question
+                    own = own.strip() if type(own := given[index].get("content")) is str else ""
+                    if own and (place := text.find(own, start, done)) >= 0:
+                        yield place, done, index
+                        start = place + len(own)
+
+
+def _is_wanted(message: dict[str, Any], index: int) -> bool:
+    weight, train = message.get("weight", 1), message.get("train", True)
+    if weight not in (0, 1):
+        raise MessageError(f"weight must be 0 or 1, as a mask has nothing between, not {weight!r:.40}", index)
+    if train not in (False, True):
+        raise MessageError(f"train must be true or false, not {train!r:.40}", index)
+    return bool(weight and train)
+
+
+def _data_in(text: str, data: Any, low: int, high: int) -> tuple[int, int] | None:
+    """A result that is data may hold no string to trace, as `{"height": 1.8}`."""
+    for spelling in (json.dumps(data, ensure_ascii=False), str(data)):
+        if (place := text.find(spelling, low, high)) >= 0:
+            return place, place + len(spelling)
+    return None

@@ -7,7 +7,7 @@ from functools import cached_property
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
-from chatplate.conversation import Conversation, Request
+from chatplate.conversation import Conversation, Request, listed
 from chatplate.errors import Error, MessageError
 from chatplate.fitting import Change
 from chatplate.format import Format
@@ -19,6 +19,7 @@ from chatplate.variant import UNKNOWN_VARIABLE, Variant
 if TYPE_CHECKING:
     from chatplate.replies import ReplyParser
     from chatplate.tokens import Segment
+    from chatplate.training import Train
 
 Arguments = ParamSpec("Arguments")
 View = TypeVar("View")
@@ -64,11 +65,6 @@ def _fitted(prompt: Prompt) -> Prepared:
 def _ids(prompt: Prompt) -> list[int]:
     """The prompt's token ids. Message text never becomes a control token."""
     return prompt.ids
-
-
-def _ids_and_mask(prompt: Prompt) -> tuple[list[int], list[int]]:
-    """`encode`'s ids, and for each a 1 if the assistant wrote it, else 0."""
-    return prompt.ids, prompt.mask
 
 
 def _segments(prompt: Prompt) -> "list[Segment]":
@@ -195,20 +191,84 @@ class Template:
     render = _view(prompt, _text)
     prepare = _view(prompt, _fitted)
     encode = _view(prompt, _ids)
-    encode_with_mask = _view(prompt, _ids_and_mask)
     segments = _view(prompt, _segments)
 
-    def parser(self, prompt: str = "", tools: Iterable[Any] | None = None) -> "ReplyParser":
+    def samples(
+        self,
+        messages: Iterable[Any] | Mapping[str, Any] | Request,
+        tools: Iterable[Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        train: "Train" = "all",
+        *,
+        documents: Iterable[Any] | None = None,
+        fit: bool = True,
+        trusted: bool = False,
+    ) -> list[Prompt]:
+        """The fewest sequences that train each chosen turn once, after the prompt that it would have had."""
+        from chatplate.training import samples
+
+        return samples(self.prompt(messages, tools, documents, variables, False, False, fit, trusted), train)
+
+    def encode_with_mask(
+        self,
+        messages: Iterable[Any] | Mapping[str, Any] | Request,
+        tools: Iterable[Any] | None = None,
+        documents: Iterable[Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | str = False,
+        fit: bool = True,
+        trusted: bool = False,
+        train: "Train" = "all",
+    ) -> tuple[list[int], list[int]]:
+        """`encode`'s ids, with any stop token that the template leaves out, and a 1 for each to train."""
+        from chatplate.training import sequence
+
+        settings = documents, variables, add_generation_prompt, continue_final_message, fit, trusted
+        whole = sequence(self.prompt(messages, tools, *settings), train)
+        return whole.ids, whole.mask
+
+    def extend(
+        self,
+        prompt_ids: Iterable[int],
+        reply_ids: Iterable[int],
+        messages: Iterable[Any],
+        tools: Iterable[Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+    ) -> list[int]:
+        """The next prompt of a rollout: both lists of ids unchanged, and then the new `messages`."""
+        from chatplate.training import extend
+
+        tools = None if tools is None else listed(tools, "tools")
+        return extend(lambda chat: self.prompt(chat, tools, None, variables), prompt_ids, reply_ids, messages)
+
+    @property
+    def stop_ids(self) -> list[int]:
+        """The ids of the tokens that end a reply, with tools or without."""
+        ids = map(self._default.encoder.tokenizer.token_id, (*self._default.stop, *self._with_tools.stop))
+        return [token_id for token_id in dict.fromkeys(ids) if token_id is not None]
+
+    def parser(self, prompt: str | Iterable[int] = "", tools: Iterable[Any] | None = None) -> "ReplyParser":
         """The streaming twin of `parse`, for one reply."""
         from chatplate.replies import ReplyParser
 
-        return ReplyParser(self.variant(tools).format, prompt, tools, self.stop)
+        variant = self.variant(tools)
+        return ReplyParser(variant.format, _text_of(variant, prompt, "prompt"), tools, self.stop)
 
-    def parse(self, reply: str, prompt: str = "", tools: Iterable[Any] | None = None) -> dict[str, Any]:
-        """The model's output as an OpenAI assistant message."""
-        if not isinstance(reply, str):
-            raise MessageError(f"the reply must be text, not {type(reply).__name__}")
-        return self.parser(prompt, tools).parse(reply)
+    def parse(
+        self, reply: str | Iterable[int], prompt: str | Iterable[int] = "", tools: Iterable[Any] | None = None
+    ) -> dict[str, Any]:
+        """The model's output as an OpenAI assistant message. It and the prompt are each text or token ids."""
+        return self.parser(prompt, tools).parse(_text_of(self.variant(tools), reply, "reply"))
+
+
+def _text_of(variant: Variant, given: str | Iterable[int], name: str) -> str:
+    if isinstance(given, str):
+        return given
+    from chatplate.tokens import token_ids
+
+    ids = token_ids(given, f"the {name} must be text or token ids")
+    return variant.encoder.tokenizer.decode(ids)
 
 
 def _request(given: Mapping[str, Any] | Request, fit: bool, trusted: bool) -> Request:

@@ -36,7 +36,7 @@ class Variant:
     def encoder(self) -> "Encoder":
         from chatplate.tokens import Encoder
 
-        return Encoder(self.format, self.model)
+        return Encoder(self.format, self.model, self.renderer.render)
 
     @cached_property
     def stop(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class Variant:
         else:
             chat = plain_conversation(messages, tools, documents, variables, prompted, continued)
             fitted = Fitted(self.renderer.render(chat), chat, chat)
-        return Prompt(self, request, fitted.chat, fitted.text, fitted.changes)
+        return Prompt(self, request, fitted)
 
     def _emulation_steps(self) -> Steps:
         from chatplate.replies.emulation import emulation_steps

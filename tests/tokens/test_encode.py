@@ -105,11 +105,6 @@ def test_there_is_exactly_one_bos(tmp_path, start):
     assert (ids[0], ids.count(3)) == (3, 1)
 
 
-def test_a_bare_gguf_names_the_option(tmp_path):
-    with pytest.raises(chatplate.Error, match="--tokenizer"):
-        chatplate.load(tiny_gguf(tmp_path / "m.gguf", HARBOUR)).encode(chat("U"))
-
-
 @pytest.mark.parametrize("tags", [("", ""), ("{% generation %}", "{% endgeneration %}")])
 def test_the_mask_covers_what_the_assistant_wrote(smollm2_folder, tags):
     said = "{{ m.content }}<|im_end|>"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
+from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.probing.markers import MARKER, agreement
 
@@ -24,9 +25,21 @@ class ControlTokens:
             markers = {token.text for token in added if _is_marker(token.text, written)}
         self.texts = frozenset(filter(str.strip, special | markers))
         self.pattern = re.compile(f"({any_of(self.texts)})")
-        # Engines print the tokens that are not special, so tags such as <think> come back in a model's reply.
-        closing = {text for text in markers - special if text[1:2] == "/" and text[0] + text[2:] in markers}
-        self.spoken = frozenset(closing | {text[0] + text[2:] for text in closing}) - special
+
+
+def answer_markers(format: Format, controls: ControlTokens) -> frozenset[str]:
+    """The tokens that an answer's text may hold: those of the model's own reasoning and calls.
+
+    A token that also makes a turn is not among them, so gpt-oss's `<|end|><|start|>` is only ever text.
+    """
+    turn, find = format.turn, controls.pattern.findall
+    syntax, pairs = turn.calls.syntax, turn.calls.syntax.arguments
+    own = [syntax.opening, syntax.before, syntax.after, syntax.separator, syntax.closing]
+    own += pairs.before_text, pairs.after_text, pairs.before_other, pairs.after_other
+    tags = find(f"{turn.reasoning.open} {turn.reasoning.close}") if turn.reasoning else []
+    framing = {*find(f"{turn.header.text} {turn.header_after_result.text} {turn.past_close}"), *format.stop}
+    framing.update([turn.end, turn.call_end], tags if len(tags) > 2 else ())
+    return frozenset({*tags, *find(" ".join(own))} - framing)
 
 
 def _is_marker(text: str, written: str) -> bool:

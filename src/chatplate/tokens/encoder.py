@@ -1,16 +1,18 @@
 """A prompt as pieces, segments or token ids."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from chatplate.conversation import Conversation
+from chatplate.errors import MessageError
 from chatplate.format import Format
 from chatplate.model import Model
-from chatplate.tokens.tracer import Span, Tracer
+from chatplate.tokens.controls import ControlTokens
+from chatplate.tokens.tracer import Stretch, Tracer
 
 if TYPE_CHECKING:
-    from chatplate.tokens.mask import Masker
+    from chatplate.tokens.mask import ReplyFinder
     from chatplate.tokens.tokenizer import PromptTokenizer
 
 
@@ -25,85 +27,89 @@ class Segment(NamedTuple):
 
 
 class Encoder:
-    """Only `encode` and `encode_with_mask` need the model's tokenizer."""
+    """`injected` are the places where a prompt's control tokens are only text. Only ids need a tokenizer."""
 
-    def __init__(self, format: Format, model: Model) -> None:
+    def __init__(self, format: Format, model: Model, render: Callable[[Conversation], str]) -> None:
         self._format = format
         self._model = model
-        self._render = format.prober.renderer.render
-        self._tracer = Tracer(format, model)
-        self.controls = self._tracer.controls
-
-    def protect(self, chat: Conversation, prompt: str) -> list[Piece] | None:
-        """`chat`'s rendered prompt in pieces, or None if every control token in it is the template's own."""
-        forged = self._tracer.forged(chat, prompt)
-        return self.pieces(prompt, forged) if forged else None
-
-    def pieces(self, prompt: str, forged: set[int]) -> list[Piece]:
-        """`forged` are the places of the control tokens that are only text."""
-        return [Piece(part, index % 2 == 1) for index, part in enumerate(self._split(prompt, forged)) if part]
-
-    def segments(self, chat: Conversation) -> list[Segment]:
-        prompt = self._render(chat)
-        forged = self._tracer.forged(chat, prompt)
-        traced = self._tracer.trace(chat, prompt, lambda text, key, role: key not in ("role", "type"))
-        kinds = bytearray(len(prompt))
-        for start, end in traced or ():
-            kinds[start:end] = b"\1" * (end - start)
-        for match in self.controls.pattern.finditer(prompt):
-            kinds[match.start() : match.end()] = (b"\1" if match.start() in forged else b"\0") * len(match[0])
-
-        segments, start = [], 0
-        for index, part in enumerate(self._split(prompt, forged)):
-            if index % 2:
-                segments.append(Segment(part, "control"))
-            else:
-                for a, b in _runs(kinds, start, start + len(part)):
-                    segments.append(Segment(prompt[a:b], "message" if kinds[a] else "template"))
-            start += len(part)
-        return segments
-
-    def encode(self, chat: Conversation) -> list[int]:
-        prompt = self._render(chat)
-        return self._tokenizer.encode(self._split(prompt, self._tracer.forged(chat, prompt)))
-
-    def encode_pieces(self, pieces: list[Piece]) -> list[int]:
-        parts = [""]
-        for text, is_control in pieces:
-            parts[-1:] = [parts[-1], text, ""] if is_control else [parts[-1] + text]
-        return self._tokenizer.encode(parts)
-
-    def encode_with_mask(self, chat: Conversation) -> tuple[list[int], list[int]]:
-        prompt = self._render(chat)
-        parts = self._split(prompt, self._tracer.forged(chat, prompt))
-        return self._tokenizer.encode_with_mask(parts, self._masker.spans(chat, prompt))
-
-    def _split(self, prompt: str, forged: set[int]) -> list[str]:
-        """Text and control tokens by turns. The first and the last are text, which may be empty."""
-        if not forged:
-            return self.controls.pattern.split(prompt)
-        parts: list[str] = []
-        start = 0
-        for match in self.controls.pattern.finditer(prompt):
-            if match.start() not in forged:
-                parts += prompt[start : match.start()], match[0]
-                start = match.end()
-        return [*parts, prompt[start:]]
+        self._render = render
+        self.controls = ControlTokens(model, f"{format.wording.written}\n{format.example}")
+        self.tracer = Tracer(format, self.controls, render)
 
     @cached_property
-    def _tokenizer(self) -> "PromptTokenizer":
+    def tokenizer(self) -> "PromptTokenizer":
         from chatplate.tokens.tokenizer import PromptTokenizer
 
         return PromptTokenizer(self._model, self.controls.texts)
 
     @cached_property
-    def _masker(self) -> "Masker":
-        from chatplate.tokens.mask import Masker
+    def finder(self) -> "ReplyFinder":
+        from chatplate.tokens.mask import ReplyFinder
 
-        return Masker(self._format, self._model, self._tracer)
+        return ReplyFinder(self._format, self._model.end_tokens)
+
+    def split(self, prompt: str, injected: Collection[int]) -> list[str]:
+        """Text and control tokens by turns. The first and the last are text, which may be empty."""
+        if not injected:
+            return self.controls.pattern.split(prompt)
+        parts: list[str] = []
+        start = 0
+        for match in self.controls.pattern.finditer(prompt):
+            if match.start() not in injected:
+                parts += prompt[start : match.start()], match[0]
+                start = match.end()
+        return [*parts, prompt[start:]]
+
+    def pieces(self, prompt: str, injected: Collection[int]) -> list[Piece]:
+        return [
+            Piece(part, index % 2 == 1) for index, part in enumerate(self.split(prompt, injected)) if part
+        ]
+
+    def encode_pieces(self, pieces: list[Piece]) -> list[int]:
+        parts = [""]
+        for text, is_control in pieces:
+            parts[-1:] = [parts[-1], text, ""] if is_control else [parts[-1] + text]
+        return self.tokenizer.encode(parts)
+
+    def encode(self, chat: Conversation) -> list[int]:
+        prompt = self._render(chat)
+        return self.tokenizer.encode(self.split(prompt, self.tracer.injected(chat, prompt)))
+
+    def segments(self, chat: Conversation) -> list[Segment]:
+        prompt = self._render(chat)
+        return self.cut(prompt, self.tracer.injected(chat, prompt), self.tracer.trace(chat, prompt, True))
+
+    def cut(self, prompt: str, injected: Collection[int], texts: Iterable[Stretch]) -> list[Segment]:
+        is_message = bytearray(len(prompt))
+        tokens = (
+            match.span() for match in self.controls.pattern.finditer(prompt) if match.start() in injected
+        )
+        for start, end, *_ in (*texts, *tokens):
+            is_message[start:end] = b"\1" * (end - start)
+
+        segments, start = [], 0
+        for index, part in enumerate(self.split(prompt, injected)):
+            if index % 2:
+                segments.append(Segment(part, "control"))
+            else:
+                for a, b in _runs(is_message, start, start + len(part)):
+                    segments.append(Segment(prompt[a:b], "message" if is_message[a] else "template"))
+            start += len(part)
+        return segments
 
 
-def _runs(flags: bytearray, start: int, end: int) -> Iterator[Span]:
+def token_ids(given: Any, complaint: str) -> list[int]:
+    """A new list, from a list or from an array of NumPy's or torch's."""
+    ids = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(ids, str | bytes | Mapping) and isinstance(ids, Iterable):
+        ids = list(ids)
+        if not ids or type(ids[0]) is type(ids[-1]) is int:
+            return ids
+        raise MessageError(f"{complaint}, not a list of {type(ids[-(type(ids[0]) is int)]).__name__}")
+    raise MessageError(f"{complaint}, not {type(given).__name__}")
+
+
+def _runs(flags: bytearray, start: int, end: int) -> Iterator[tuple[int, int]]:
     while start < end:
         change = flags.find(1 - flags[start], start, end)
         yield start, (start := end if change < 0 else change)

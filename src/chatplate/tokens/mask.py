@@ -1,130 +1,170 @@
-"""Which stretches of a prompt the assistant wrote."""
+"""Which stretches of a prompt the model would have written."""
 
-import os
 import re
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
-from chatplate.conversation import Conversation
-from chatplate.engine import GENERATION_MARKS
-from chatplate.errors import MessageError
+from chatplate.conversation import Conversation, Message
 from chatplate.format import Format
-from chatplate.model import Model
-from chatplate.tokens.screen import TEXT_KEYS
-from chatplate.tokens.tracer import Span, Tracer
-from chatplate.tokens.turns import Frame, learn_frame
-
-_MARKS = tuple(f"Qz{os.urandom(8).hex()}{side}" for side in "OC")
-_MARK = re.compile(f"({'|'.join(_MARKS)})")
-_SAMPLE = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+from chatplate.probing.markers import MARKER, agreement, atoms, is_marker
+from chatplate.probing.turn import Header
+from chatplate.tokens.controls import any_of
+from chatplate.tokens.tracer import Stretch
 
 
-class _Event(NamedTuple):
+class Reply(NamedTuple):
+    """An assistant's turn, from where its prompt ends to its stop token."""
+
     start: int
     end: int
-    kind: str  # "header", "own" (the assistant's text) or "other" (anyone else's)
+    message: int  # its place in the conversation
+    header_end: int
+    text_end: int  # where it ends without the stop token and what leads up to that
+    # Where the template leaves the stop token out: what the model writes in place of all after `text_end`.
+    missing: str = ""
+
+    def moved(self, by: int) -> "Reply":
+        start, end, message, header_end, text_end, missing = self
+        return Reply(start + by, end + by, message, header_end + by, text_end + by, missing)
 
 
-class Masker:
-    def __init__(self, format: Format, model: Model, tracer: Tracer) -> None:
-        self._format = format
-        self._model = model
-        self._tracer = tracer
-        marks: dict[str, Any] = {GENERATION_MARKS: _MARKS}
-        self._tagged = _MARKS[0] in (format.prober.render(_SAMPLE, variables=marks) or "")
+class ReplyFinder:
+    """Looks for headers and stop tokens only between the traced texts, so no message can imitate one."""
 
-    def spans(self, chat: Conversation, prompt: str) -> list[Span]:
-        """In order, and apart."""
-        if self._tagged and (spans := self._tagged_spans(chat, prompt)) is not None:
-            return spans
-        if not any(message.get("role") == "assistant" for message in chat.messages):
-            return []
-        shadow, events = self._events(chat, prompt)
-        turns = _turns(events, _speaks_in_one_go(chat), len(prompt))
-        spans = [self._closed(shadow, chat, *turn) for turn in turns]
-        return [(start, end) for start, end in spans if start < end]
+    def __init__(self, format: Format, end_tokens: Sequence[str]) -> None:
+        self._turn = turn = format.turn
+        self._tools = format.tools
+        stops = {turn.end, turn.call_end, *filter(is_marker, format.stop), *end_tokens}
+        self.stop = re.compile(any_of(filter(None, stops)))
+        headers = (turn.header, turn.header_with_tools, turn.header_after_result)
+        # Some templates indent a header in one place and not in another.
+        self._patterns = {
+            text: re.compile(r"\s*".join(map(re.escape, text.split())) or "(?!)") for text, _ in headers
+        }
 
-    def _tagged_spans(self, chat: Conversation, prompt: str) -> list[Span] | None:
-        """The {% generation %} blocks, unless the template goes on to trim or change what they hold."""
-        marked = replace(chat, variables={**(chat.variables or {}), GENERATION_MARKS: _MARKS})
-        parts = _MARK.split(self._format.prober.renderer.render(marked))
-        if "".join(parts[::2]) != prompt:
-            return None
-        spans, place, depth = [], 0, 0
-        for text, mark in zip(parts[::2], [*parts[1::2], ""], strict=True):
-            if depth and text:
-                spans.append((place, place + len(text)))
-            place += len(text)
-            depth += 1 if mark == _MARKS[0] else -1
-        return spans
+    def headers(self) -> re.Pattern[str]:
+        return re.compile("|".join(pattern.pattern for pattern in self._patterns.values()))
 
-    @cached_property
-    def _frame(self) -> Frame:
-        return learn_frame(self._format, self._model, self._tracer.controls)
+    def opening_of(self, prompt: str, chat: Conversation) -> str | None:
+        """What follows the header that ends `chat`'s prompt, if one does."""
+        header = self._header(chat, len(chat.messages))
+        matches = list(self._patterns[header.text].finditer(prompt, max(0, len(prompt) - 1000)))
+        return prompt[matches[-1].end() :] if matches else None
 
-    def _events(self, chat: Conversation, prompt: str) -> tuple[str, list[_Event]]:
-        """Whose text is where, and the prompt with that text blanked, so that no header is found in it."""
-        own = self._tracer.trace(chat, prompt, _is_own)
-        other = self._tracer.trace(chat, prompt, _is_other)
-        if own is None or other is None:
-            raise MessageError(
-                "the template rewrites the messages in such a way that the assistant's text cannot be found: "
-                "put {% generation %} tags around it in the template"
-            )
-        events = sorted(
-            [*(_Event(*span, "own") for span in own), *(_Event(*span, "other") for span in other)]
-        )
-        pieces: list[str] = []
-        place = 0
-        for start, end, _ in events:
-            pieces += prompt[place:start], "\0" * (end - max(start, place))
-            place = max(place, end)
-        shadow = "".join(pieces) + prompt[place:]
-        headers = [_Event(*match.span(), "header") for match in self._frame.header.finditer(shadow)]
-        return shadow, sorted(events + headers)
+    def find(
+        self,
+        chat: Conversation,
+        prompt: str,
+        texts: list[Stretch],
+        injected: Collection[int],
+        opening: str | None,
+    ) -> Iterator[Reply]:
+        """`opening` stands for the usual one, where variables or a flag such as `/no_think` may change it."""
+        messages = chat.messages
+        firsts = {text.message: number for number, text in reversed(list(enumerate(texts)))}
+        number = done = 0
+        for index, message in enumerate(messages):
+            if message.get("role") != "assistant":
+                continue
+            # Others' texts come first. Then its own, if it has any that could be traced.
+            goal = firsts.get(index, -1)
+            while number < len(texts) and (
+                number < goal or (goal < 0 and (texts[number].message or 0) < index)
+            ):
+                if messages[texts[number].message or 0].get("role") != "assistant":
+                    done = max(done, texts[number].end)
+                number += 1
+            first = number
+            while number < len(texts) and texts[number].message == index:
+                number += 1
+            own = texts[first:number]
+            limit = texts[number].start if number < len(texts) else len(prompt)
 
-    def _closed(self, shadow: str, chat: Conversation, start: int, said: int, limit: int) -> Span:
-        """A turn whose text runs from `start` to `said`, with what ends it before `limit`."""
-        if end := self._frame.end(shadow, said, limit):
-            return start, end
-        if limit < len(shadow):
-            return start, self._frame.next_turn(shadow, said, limit) if said > start else start
-        # The prompt ends in the turn. If the turn has no text, it is the generation prompt.
-        return start, said if chat.add_generation_prompt else limit
+            header_end, start = self._start(chat, index, prompt, done, own, limit, opening)
+            said = max(start, _text_end(message, prompt, own[-1])) if own else start
+            if chat.continue_final_message and index == len(messages) - 1:
+                text_end, done, missing = len(prompt), len(prompt), ""
+            else:
+                text_end, done, missing = self._end(message, prompt, said, limit, injected)
+            yield Reply(start, done, index, header_end, text_end, missing)
+
+    def _header(self, chat: Conversation, index: int) -> Header:
+        turn = self._turn
+        if index and chat.messages[index - 1].get("role") not in ("user", "system", "developer", "assistant"):
+            return turn.header_after_result
+        return turn.header_with_tools if chat.tools else turn.header
+
+    def _start(
+        self,
+        chat: Conversation,
+        index: int,
+        prompt: str,
+        low: int,
+        own: list[Stretch],
+        limit: int,
+        opening: str | None,
+    ) -> tuple[int, int]:
+        """Where the header ends, and where the model's prompt would have."""
+        header, usual = self._header(chat, index), self._turn.header_with_tools
+        high = own[0].start if own else limit
+        match = self._patterns[header.text].search(prompt, low, high)
+        if match and header.text != usual.text and header is self._turn.header_after_result:
+            # Mistral's `[/TOOL_RESULTS]` follows each result, and the reply the last.
+            *_, match = self._patterns[header.text].finditer(prompt, low, high)
+        match = match or self._patterns[usual.text].search(prompt, low, high)
+        if not match:
+            goes_on = index > 0 and chat.messages[index - 1].get("role") == "assistant"
+            start = low if goes_on or not own or "tool_calls" in chat.messages[index] else high
+            return start, start
+        if opening is None or header.opening != usual.opening:
+            opening = header.opening
+        if prompt.startswith(opening, match.end()):
+            return match.end(), match.end() + len(opening)
+        # A past turn may have only some of it: DeepSeek's `</think>` for the prompt's `<think></think>`.
+        start = match.end()
+        for atom in atoms(opening):
+            place = prompt.find(atom, start, start + 1 if atom.isspace() else high)
+            if place >= 0 and not prompt[start:place].strip():
+                start = place + len(atom)
+        return match.end(), start
+
+    def _end(
+        self, message: Message, prompt: str, said: int, limit: int, injected: Collection[int]
+    ) -> tuple[int, int, str]:
+        """A reply's `text_end`, `end` and `missing`. Its last traced text ends at `said`."""
+        turn, calls = self._turn, message.get("tool_calls")
+        if not calls and turn.answer_close and prompt.startswith(turn.answer_close, said):
+            return said, said + len(turn.answer_close), ""
+        for stop in self.stop.finditer(prompt, said, limit):
+            if stop.start() not in injected:
+                # Llama Guard writes its instructions between an answer and the next stop token.
+                if (
+                    calls
+                    or not message.get("content")
+                    or not MARKER.sub("", prompt[said : stop.start()]).strip()
+                ):
+                    return stop.start(), stop.end(), ""
+                break
+        if calls:
+            end = self._calls_end(prompt, said, limit)
+            return end, end, turn.call_end
+        if not message.get("content") and turn.past_close:  # all that is left of the turn is its closing
+            said = max(said, prompt.find(turn.past_close, said, limit))
+        return said, said + len(turn.past_close) * prompt.startswith(turn.past_close, said), turn.answer_close
+
+    def _calls_end(self, prompt: str, said: int, limit: int) -> int:
+        """For calls that no stop token follows: before whatever opens a result or a header."""
+        results = self._tools and self._tools.results
+        openers = [(results.opening + results.before).partition("{{")[0].strip()] if results else []
+        for text in filter(None, (*openers, self._turn.header_with_tools.text)):
+            limit = place if (place := prompt.find(text, said, limit)) >= 0 else limit
+        return said + len(prompt[said:limit].rstrip())
 
 
-def _is_own(text: str, key: str, role: str | None) -> bool:
-    """Not a call's name or id, which a template may repeat in the result's turn."""
-    return role == "assistant" and (key in TEXT_KEYS or key in ("arguments", "refusal"))
-
-
-def _is_other(text: str, key: str, role: str | None) -> bool:
-    return role != "assistant" and (key in TEXT_KEYS or key == "description")
-
-
-def _speaks_in_one_go(chat: Conversation) -> bool:
-    """Whether someone else's text follows each answer, so that a header before that is part of the answer."""
-    return all(
-        after.get("role") != "assistant" and str(after.get("content") or "").strip()
-        for before, after in zip(chat.messages, chat.messages[1:], strict=False)
-        if before.get("role") == "assistant"
-    ) and not (chat.add_generation_prompt and chat.messages[-1].get("role") == "assistant")
-
-
-def _turns(events: list[_Event], in_one_go: bool, length: int) -> list[tuple[int, int, int]]:
-    """For each assistant turn: where it starts, where its text stops, and where the next thing is."""
-    turns: list[tuple[int, int, int]] = []
-    start, said, asked = None, 0, False
-    for event in events:
-        if event.kind == "own":
-            start, said = event.start if start is None else start, event.end
-        elif event.kind == "header" and in_one_go and start is not None and said > start:
-            said = event.end
-        else:
-            if start is not None:
-                turns.append((start, said, event.start))
-            # A header before the first question is part of an example in the template's own words.
-            asked = asked or event.kind == "other"
-            start, said = event.end if event.kind == "header" and asked else None, event.end
-    return turns if start is None else [*turns, (start, said, length)]
+def _text_end(message: Message, prompt: str, last: Stretch) -> int:
+    """Past the space or the tag that ends the content, which a trace leaves out."""
+    content = message.get("content")
+    if type(content) is not str or "tool_calls" in message or last.start == last.end:
+        return last.end
+    _, found, rest = content.rpartition(prompt[max(last.start, last.end - 32) : last.end])
+    return last.end + (agreement(rest, prompt[last.end : last.end + len(rest)]) if found and rest else 0)

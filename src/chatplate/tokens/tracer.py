@@ -1,180 +1,245 @@
 """Finds which parts of a prompt are the caller's.
 
-The chat is rendered again with its text disguised, character for character. What stays the same is the
-template's, whatever it did to the text on the way. Strings that the template searches for are left in place,
-so that it takes the same branches; if those are control tokens, a further rendering tells where they went.
+The chat is rendered again with secret marks in its text. If that gives the same prompt but for the marks,
+then the template took the same branches, and the marks show where each text went.
 """
 
 import re
+import secrets
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from operator import ne
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from chatplate.conversation import Conversation
-from chatplate.errors import Error, MessageError
+from chatplate.conversation import Conversation, Message
+from chatplate.conversation.content import function_of, with_function
+from chatplate.errors import MessageError, TemplateError
 from chatplate.format import Format
-from chatplate.model import Model
-from chatplate.probing.markers import agreement
-from chatplate.tokens import disguise
-from chatplate.tokens.controls import ControlTokens, any_of
-from chatplate.tokens.screen import TEXT_KEYS, Screen
-from chatplate.tokens.wording import read_wording
+from chatplate.tokens.controls import ControlTokens, answer_markers, any_of
+from chatplate.tokens.prefilter import TEXT_KEYS, Prefilter
 
-Span = tuple[int, int]
-# Whether to disguise a string, given the key that it is under and its message's role.
-Choice = Callable[[str, str, str | None], bool]
+# Digits, which no filter escapes or changes in case. Only the first is a 9, so a mark has one reading beside
+# the text's own digits. It is followed by its kind and by a number of seven digits.
+_MARK = "9" + "".join(secrets.choice("012345678") for _ in range(15))
+_OPEN, _CLOSE, _SPLINT, _LINK = (f"{_MARK}{kind}" for kind in "0123")
+_NO_NUMBER = "0" * 7
 
 # A template may build a token from one of these, as in <|user|>, without naming it.
 _ROLES = {"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"}
 _FIELDS = {"role", "type", "name", "id", "arguments", "tool_calls", "tool_call_id", *TEXT_KEYS}
-_SAMPLE = [{"role": role, "content": "?"} for role in ("system", "user", "assistant", "user")]
-_CHANGED = re.compile(rb"\x01+")
-_LINK = "Qz7link7zq"
+_LABELS = frozenset({"role", "type", "name", "id", "tool_call_id"})
+
+# Given a string and the key that it is under, which is None for a key itself.
+Rewrite = Callable[[str, str | None], str]
+
+
+class Stretch(NamedTuple):
+    """Characters of a prompt that the caller wrote."""
+
+    start: int
+    end: int
+    message: int | None  # its place in the conversation; None for tools, documents and variables
 
 
 class Tracer:
-    def __init__(self, format: Format, model: Model) -> None:
-        self._renderer = format.prober.renderer
-        wording = read_wording(self._renderer.program.tree, model.special_tokens)
-        sample = format.prober.render(_SAMPLE, generation_prompt=True) or ""
-        self.controls = ControlTokens(model, f"{wording.written}\n{sample}")
-        tokens = self.controls.texts
-        self._names = (wording.names | _ROLES | _FIELDS) - tokens
-        self._screen = Screen(tokens, wording.sought, self._names)
+    def __init__(
+        self, format: Format, controls: ControlTokens, render: Callable[[Conversation], str]
+    ) -> None:
+        self._format = format
+        self._controls = controls
+        self._render = render
+        wording = format.wording
+        self._names = (wording.names | _ROLES | _FIELDS) - controls.texts
+        self._prefilter = Prefilter(controls.texts, wording, self._names)
+        # No mark goes inside what the template looks for, such as `/no_think`, so that it still finds it.
         self._sought = wording.sought
-        self._sought_tokens = {text for text in wording.sought if self.controls.pattern.search(text)}
-        # Whole tokens are matched too, so that nothing is kept from the inside of one.
-        self._landmarks = re.compile(f"({any_of(tokens | wording.sought)})")
-        self._openers = re.compile(any_of(self._screen.openers))
+        self.phrases = re.compile(f"({any_of(text for text in wording.sought if len(text) > 2)})")
+        self._landmarks = re.compile(f"({any_of(controls.texts | wording.sought)})")
 
-    def forged(self, chat: Conversation, prompt: str) -> set[int]:
-        """Where `prompt` spells a control token with any of the caller's text."""
-        if self._screen.clears(chat):
+    def injected(self, chat: Conversation, prompt: str) -> set[int]:
+        """Where `prompt` spells a control token with any of the caller's text.
+
+        A splint goes wherever that text could be inside a token, so only the template's tokens stay whole.
+        """
+        if self._prefilter.clears(chat, prompt):
             return set()
-        return self._disguised_tokens(chat, prompt) | self._copied_tokens(chat, prompt)
-
-    def trace(self, chat: Conversation, prompt: str, choice: Choice) -> list[Span] | None:
-        """Where the chosen strings are in the prompt, or None if they cannot be followed."""
-        for shadow in self._shadows(chat, choice):
-            if self._lines_up(shadow, prompt):
-                return _differences(shadow, prompt)
-        return None
-
-    def _disguised_tokens(self, chat: Conversation, prompt: str) -> set[int]:
-        pattern = self.controls.pattern
-        tokens = pattern.findall(prompt)
-        for shadow in self._shadows(chat, lambda text, key, role: self._screen.suspects(text)):
-            if self._lines_up(shadow, prompt):
-                return {m.start() for m in pattern.finditer(prompt) if not shadow.startswith(m[0], m.start())}
-            if pattern.findall(shadow) == tokens:
+        pattern = self._controls.pattern
+        for doubled in (False, True):
+            marked = self.splinted(chat, prompt, doubled)
+            if marked == chat:
                 return set()
+            shadow = self._attempt(marked)
+            for text in self._sought if doubled else ():
+                shadow = shadow.replace(text + _LINK + text, self._splint(text, prompt))
+            shadow = shadow.replace(_LINK, "")
+            if (marks := _marks(shadow, prompt)) is not None:
+                splints = bytearray(len(prompt) + 1)
+                for place, _ in marks:
+                    splints[place] = 1
+                matches = pattern.finditer(prompt)
+                return {m.start() for m in matches if splints.find(1, m.start() + 1, m.end()) >= 0}
+            if pattern.findall(shadow) == pattern.findall(prompt):
+                return set()  # a false alarm, at a key that the template sorts or a value that it tests
         raise MessageError(
             "the template rewrites the messages in such a way that its control tokens cannot be told "
             "from their text: take the control-token text out of the messages"
         )
 
-    def _lines_up(self, shadow: str, prompt: str) -> bool:
-        matches = self.controls.pattern.finditer(shadow)
-        return len(shadow) == len(prompt) and all(prompt.startswith(m[0], m.start()) for m in matches)
+    def splinted(self, chat: Conversation, prompt: str, doubled: bool = False) -> Conversation:
+        """With `doubled`, a token that the template looks for is said twice instead of being broken.
 
-    def _shadows(self, chat: Conversation, choice: Choice) -> Iterator[str]:
-        """Renderings in ever lighter disguise, which the template is ever less likely to notice."""
-        for style in (disguise.thoroughly, disguise.gently, self._barely):
-            with suppress(Error):
-                yield self._renderer.render(disguise.rewritten(chat, self._rewrite(style, choice)))
+        Qwen3 tests whether a user's text starts with `<tool_response>`. Said twice, it still does, and it
+        still splits a text as before, but is known wherever it is copied.
+        """
 
-    def _rewrite(self, style: disguise.Style, choice: Choice) -> disguise.Rewrite:
-        def rewrite(text: str, key: str | None, role: str | None) -> str:
+        def rewrite(text: str, key: str | None, is_answer: bool = False) -> str:
             if text in self._names and key not in TEXT_KEYS:
                 return text
-            if key is None:
-                return (
-                    self._disguise(text, self._barely, frozenset()) if self._screen.suspects(text) else text
+            pieces = self._landmarks.split(text)
+            for place, piece in enumerate(pieces):
+                if (
+                    place % 2
+                    and is_answer
+                    and key in ("content", "text")
+                    and piece.strip() in self._answer_markers
+                ):
+                    continue
+                if not (place % 2 and piece in self._sought):
+                    pieces[place] = self._splint(piece, prompt)
+                elif self._controls.pattern.search(piece):
+                    pieces[place] = piece + _LINK + piece if doubled else self._splint(piece, prompt)
+            return "".join(pieces)
+
+        def message(given: Message) -> Any:
+            marked = _rewritten(given, "", rewrite)
+            if given.get("role") == "assistant" and "content" in given:
+                marked["content"] = _rewritten(
+                    given["content"], "content", lambda *text: rewrite(*text, True)
                 )
-            return self._disguise(text, style, self._spoken(key, role)) if choice(text, key, role) else text
+            return marked
 
-        return rewrite
+        return replace(_with_settings(chat, rewrite), messages=list(map(message, chat.messages)))
 
-    def _disguise(self, text: str, style: disguise.Style, spoken: frozenset[str]) -> str:
-        parts = self._landmarks.split(text)
-        return "".join(
-            part if index % 2 and (part in self._sought or part in spoken) else style(part)
-            for index, part in enumerate(parts)
-        )
+    @cached_property
+    def _answer_markers(self) -> frozenset[str]:
+        return answer_markers(self._format, self._controls)
 
-    def _spoken(self, key: str | None, role: str | None) -> frozenset[str]:
-        return self.controls.spoken if role == "assistant" and key in ("content", "text") else frozenset()
+    def _splint(self, text: str, prompt: str) -> str:
+        splint = _SPLINT + _NO_NUMBER
+        if end := self._prefilter.overlap(text, prompt):
+            # Before a closer, as in `im_end|>`; but after a word, which then sorts as it did.
+            end -= not text[end - 1].isalnum()
+        rest = self._prefilter.beginning.sub(rf"\g<0>{splint}", text)
+        return text[:end] + splint + rest[end:] if end and rest[:end] == text[:end] else rest
 
-    def _barely(self, text: str) -> str:
-        """Only what could start or finish a token. Keys stay apart, and in their order."""
-        end = self._screen.overlap(text)
-        if end and text[end - 1] not in self._screen.openers:
-            text = text[: end - 1] + disguise.neighbour(text[end - 1]) + text[end:]
-        return self._openers.sub(lambda opener: disguise.neighbour(opener[0]), text)
+    def trace(self, chat: Conversation, prompt: str, everything: bool = False) -> list[Stretch]:
+        """Where the messages' texts are, in order. With `everything`, tools and documents are traced too."""
+        # Each try marks less: a template may look a tool up by its name, or parse arguments that are text.
+        for level in range(3 if everything else 2, -1, -1):
+            owners: list[int | None] = [None]
+            messages = [self._bracketed(m, index, owners, level) for index, m in enumerate(chat.messages)]
+            marked = _with_settings(chat, self._bracket(0)) if level == 3 else chat
+            if (marks := _marks(self._attempt(marked.with_messages(messages)), prompt)) is not None:
+                return list(_stretches(marks, owners))
+        return list(_found_in_order(chat, prompt))
 
-    def _copied_tokens(self, chat: Conversation, prompt: str) -> set[int]:
-        """The forged tokens among those that the template searches for, which no disguise could touch."""
-        forged: set[int] = set()
-        for sought in self._sought_tokens:
-            tokens = {token for token in self.controls.pattern.findall(sought) if token in prompt}
-            for start, end in self._copies(chat, prompt, sought) if tokens else ():
-                matches = self.controls.pattern.finditer(prompt, start, end)
-                forged.update(match.start() for match in matches if match[0] in tokens)
-        return forged
+    def _bracketed(self, message: Message, index: int, owners: list[int | None], level: int) -> Message:
+        """`owners` gets the message's index for each number that is used, made negative for a call's name."""
+        bracket = self._bracket(len(owners))
+        owners.append(index)
+        marked = message.copy()
+        for key, value in message.items():
+            if key not in _LABELS and key != "tool_calls" and (level or message.get("role") != "tool"):
+                marked[key] = bracket(value, key) if type(value) is str else _rewritten(value, key, bracket)
+        if level and type(calls := message.get("tool_calls")) is list:
+            marked["tool_calls"] = calls = calls.copy()
+            for place, call in enumerate(calls):
+                if type(call) is dict and "arguments" in (function := function_of(call)):
+                    fields = {"arguments": _rewritten(function["arguments"], "arguments", bracket)}
+                    if level > 1 and type(name := function.get("name")) is str:
+                        fields["name"] = self._bracket(len(owners))(name, "arguments")
+                        owners.append(~index)
+                    calls[place] = with_function(call, **fields)
+        return marked
 
-    def _copies(self, chat: Conversation, prompt: str, sought: str) -> list[Span]:
-        """Where the caller's `sought` is in the prompt, or may be."""
+    def _bracket(self, number: int) -> Rewrite:
+        opening, closing = f"{_OPEN}{number:07}", f"{_CLOSE}{number:07}"
 
-        def replaced(stand_in: str) -> Conversation:
-            return disguise.rewritten(
-                chat,
-                lambda text, key, role: (
-                    text if sought in self._spoken(key, role) else text.replace(sought, stand_in)
-                ),
-            )
+        def bracket(text: str, key: str | None) -> str:
+            if key is None or key in ("role", "type") or (text in self._names and key not in TEXT_KEYS):
+                return text
+            pieces = self.phrases.split(text) if self._sought else [text]
+            for place in range(0, len(pieces), 2):
+                if core := pieces[place].strip():  # the template may trim the rest
+                    pieces[place] = pieces[place].replace(core, f"{opening}{core}{closing}", 1)
+            return "".join(pieces)
 
-        # Said twice, it still starts, ends and splits a text as before, but is known wherever it is copied.
-        doubled = replaced(sought + _LINK + sought)
-        if doubled == chat:
-            return []
-        hidden = disguise.thoroughly(sought)
-        shadow = self._attempt(replaced(hidden))
-        if self._lines_up(shadow, prompt) and shadow.replace(hidden, sought) == prompt.replace(
-            hidden, sought
-        ):
-            return [(m.start(), m.end()) for m in re.finditer(re.escape(hidden), shadow)]
-        parts = [part.replace(_LINK, "") for part in self._attempt(doubled).split(sought + _LINK + sought)]
-        if sought.join(parts) == prompt:
-            return _gaps(parts, len(sought))
-        return [_disputed(shadow, prompt)]
+        return bracket
 
     def _attempt(self, chat: Conversation) -> str:
         try:
-            return self._renderer.render(chat)
-        except Error:
+            return self._render(chat)
+        except (TemplateError, MessageError):
             return ""
 
 
-def _differences(shadow: str, prompt: str) -> list[Span]:
-    """The stretches that differ, joined where there is only space between."""
-    spans: list[Span] = []
-    for run in _CHANGED.finditer(bytes(map(ne, shadow, prompt))):
-        start, end = run.span()
-        if spans and prompt[spans[-1][1] : start].isspace():
-            start = spans.pop()[0]
-        spans.append((start, end))
-    return spans
+def _marks(shadow: str, prompt: str) -> list[tuple[int, str]] | None:
+    """Each mark's place in the prompt and its eight digits, or None if `shadow` is not that prompt."""
+    first, *rest = shadow.split(_MARK)
+    marks, place, texts = [], len(first), [first]
+    for piece in rest:
+        marks.append((place, piece[:8]))
+        texts.append(piece[8:])
+        place += len(piece) - 8
+    text = "".join(texts)
+    # `capitalize` misses a letter that follows a mark.
+    return marks if text == prompt or (len(text) == len(prompt) and text.lower() == prompt.lower()) else None
 
 
-def _gaps(parts: list[str], width: int) -> list[Span]:
-    spans, end = [], 0
-    for part in parts[:-1]:
-        end += len(part) + width
-        spans.append((end - width, end))
-    return spans
+def _stretches(marks: list[tuple[int, str]], owners: list[int | None]) -> Iterator[Stretch]:
+    named = set()
+    start, opened = 0, ""
+    for place, code in marks:
+        number = code[1:]
+        if code[0] == "0":
+            start, opened = place, number
+        elif number not in named:
+            owner = owners[int(number)]
+            if owner is not None and owner < 0:
+                named.add(number)  # only the first time: gpt-oss repeats a call's name over its result
+                owner = ~owner
+            yield Stretch(start if opened == number else place, place, owner)
 
 
-def _disputed(shadow: str, prompt: str) -> Span:
-    """All of the prompt between the start and the end that the two have in common."""
-    start = agreement(shadow, prompt)
-    return start, len(prompt) - agreement(shadow[start:][::-1], prompt[start:][::-1])
+def _found_in_order(chat: Conversation, prompt: str) -> Iterator[Stretch]:
+    """The last resort, for a template that notices any mark, as by writing a text's length."""
+    end = 0
+    for index, message in enumerate(chat.messages):
+        text = message.get("content")
+        if type(text) is str and (text := text.strip()) and (start := prompt.find(text, end)) >= 0:
+            yield Stretch(start, end := start + len(text), index)
+
+
+def _with_settings(chat: Conversation, rewrite: Rewrite) -> Conversation:
+    return replace(
+        chat,
+        tools=_rewritten(chat.tools, "", rewrite),
+        documents=_rewritten(chat.documents, "", rewrite),
+        variables=chat.variables and {k: _rewritten(v, k, rewrite) for k, v in chat.variables.items()},
+    )
+
+
+def _rewritten(value: Any, key: str, rewrite: Rewrite) -> Any:
+    if type(value) is str:
+        return rewrite(value, key)
+    if type(value) is list or type(value) is tuple:
+        return type(value)(_rewritten(item, key, rewrite) for item in value)
+    if type(value) is not dict:
+        return value
+    # Whatever its name, all that is inside a call's arguments is an argument.
+    return {
+        rewrite(name, None) if type(name) is str else name: _rewritten(
+            item, key if key == "arguments" else name, rewrite
+        )
+        for name, item in value.items()
+    }

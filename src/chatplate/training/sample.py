@@ -1,0 +1,109 @@
+"""A prompt that is put together from parts of others, where no one rendering is what the model saw."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+from chatplate.fitting import Change, Fitted
+from chatplate.fitting.locating import is_written, reasoning_of
+from chatplate.prompt import Prompt
+from chatplate.tokens.mask import Reply
+from chatplate.tokens.tracer import Stretch
+
+Placed = TypeVar("Placed", Stretch, Reply)
+
+
+class Part(NamedTuple):
+    text: str
+    source: Prompt | None = None  # the prompt that it is cut from, at `start`
+    start: int = 0
+    message: int | None = None  # with no source: whose text it is. None is the model's own markers
+
+
+def cut(source: Prompt, start: int = 0, end: int | None = None) -> Part:
+    return Part(source.text[start:end], source, start)
+
+
+def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, Any] | None = None) -> Prompt:
+    """The prompt for the first `count` messages of a fitted conversation."""
+    whole = prompt.conversation
+    if count == len(whole.messages) and prompted == whole.add_generation_prompt and not variables:
+        return prompt
+    chat = replace(whole, messages=whole.messages[:count], add_generation_prompt=prompted)
+    chat.continue_final_message = False
+    if variables:
+        chat.variables = {**(chat.variables or {}), **variables}
+    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted._given)
+    shorter = Prompt(prompt.variant, prompt.request, fitted)
+    shorter.origins = prompt.origins
+    return shorter
+
+
+def dropped_reasoning(prompt: Prompt, reply: Reply) -> list[str]:
+    """The reasoning of this turn that the prompt does not hold."""
+    message = prompt.conversation.messages[reply.message]
+    texts = reasoning_of(message, prompt.variant.fitter.checker.delimiters)
+    return [text for text in texts if not is_written(text, prompt.text, reply.header_end, reply.end)]
+
+
+class Sample(Prompt):
+    def __init__(self, whole: Prompt, count: int, parts: list[Part], trained: list[Reply]) -> None:
+        """It holds the first `count` messages of `whole`."""
+        chat = whole.conversation.with_messages(whole.conversation.messages[:count])
+        text = "".join([part.text for part in parts])
+        super().__init__(whole.variant, whole.request, Fitted(text, chat, whole.fitted._given))
+        self.origins = whole.origins
+        self.trained = trained
+        self._whole = whole
+        self._parts = list(
+            zip(accumulate((len(part.text) for part in parts), initial=0), parts, strict=False)
+        )
+
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        """Those to its own messages. Reasoning counts as dropped only from a turn that it trains."""
+        last = max(max(origins, default=0) for origins in self.origins[: len(self.conversation.messages)])
+        changes = [change for change in self._whole.changes if (change.index or 0) <= last]
+        if any(change.rule == "reasoning-dropped" for change in changes):
+            lost = {self.origins[r.message][0] for r in self.trained if dropped_reasoning(self, r)}
+            changes = [c for c in changes if c.rule != "reasoning-dropped" or c.index in lost]
+        return tuple(changes)
+
+    @cached_property
+    def injected(self) -> set[int]:
+        places: set[int] = set()
+        for at, (text, source, start, message) in self._parts:
+            if source:
+                places.update(at + n - start for n in source.injected if start <= n < start + len(text))
+            elif message is not None and not self.request.trusted:
+                places.update(at + token.start() for token in self.encoder.controls.pattern.finditer(text))
+        return places
+
+    @cached_property
+    def texts(self) -> list[Stretch]:
+        texts = []
+        for at, (text, source, start, message) in self._parts:
+            for first, last, owner in _within(source.texts, start, len(text)) if source else ():
+                texts.append(Stretch(at + first - start, at + min(last - start, len(text)), owner))
+            if message is not None:
+                texts.append(Stretch(at, at + len(text), message))
+        return texts
+
+    @cached_property
+    def replies(self) -> list[Reply]:
+        found = {
+            reply.message: reply.moved(at - start)
+            for at, (text, source, start, _) in self._parts
+            for reply in (_within(source.replies, start, len(text)) if source else ())
+        }
+        return sorted((found | {reply.message: reply for reply in self.trained}).values())
+
+
+def _within(items: list[Placed], start: int, length: int) -> list[Placed]:
+    """Those that start in this stretch of a prompt."""
+    first, last = (bisect_left(items, place, key=itemgetter(0)) for place in (start, start + length))
+    return items[first:last]
