@@ -84,7 +84,7 @@ class Encoder:
         tokens = (
             match.span() for match in self.controls.pattern.finditer(prompt) if match.start() in injected
         )
-        for start, end, *_ in (*texts, *tokens):
+        for start, end in (*(text[:2] for text in texts), *tokens):
             is_message[start:end] = b"\1" * (end - start)
 
         segments, start = [], 0

@@ -8,7 +8,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from chatplate.conversation import Conversation, Message
@@ -113,9 +113,7 @@ class Tracer:
         def message(given: Message) -> Any:
             marked = _rewritten(given, "", rewrite)
             if given.get("role") == "assistant" and "content" in given:
-                marked["content"] = _rewritten(
-                    given["content"], "content", lambda *text: rewrite(*text, True)
-                )
+                marked["content"] = _rewritten(given["content"], "content", partial(rewrite, is_answer=True))
             return marked
 
         return replace(_with_settings(chat, rewrite), messages=list(map(message, chat.messages)))

@@ -85,7 +85,8 @@ def _replies(prompt: Prompt, positions: list[int]) -> list[Reply]:
 
 
 def _with_stops(prompt: Prompt, replies: list[Reply], whole: Prompt | None = None) -> Prompt:
-    parts, trained, place, shift = [], [], 0, 0
+    parts: list[Part] = []
+    trained, place, shift = [], 0, 0
     for reply in replies:
         trained.append(reply.moved(shift))
         if reply.missing:
