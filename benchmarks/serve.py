@@ -21,6 +21,7 @@ from itertools import chain, count, islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -128,7 +129,8 @@ def _engine(port: int) -> None:
         choice = {"index": 0, "text": text, "delta": {"content": text}, **more}
         return f"data: {json.dumps({**head, 'choices': [choice]})}\n\n".encode()
 
-    word, end = chunk(" word"), chunk("", finish_reason="stop") + b"data: [DONE]\n\n"
+    word, end = chunk(" word"), chunk("", finish_reason="stop")
+    end += f"data: {json.dumps({**head, 'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n".encode()
 
     async def complete(http: web.Request) -> web.StreamResponse:
         data = await http.read()
@@ -167,38 +169,39 @@ def stub_engine() -> Iterator[str]:
 
 
 @contextmanager
-def litellm(engine: str, folder: Path) -> Iterator[str]:
+def litellm(engine: str, folder: Path) -> Iterator[SimpleNamespace]:
     model = {"model": "openai/m", "api_base": f"{engine}/v1", "api_key": "none"}
     config, port = folder / "litellm.yaml", free_port()
     config.write_text(json.dumps({"model_list": [{"model_name": "m", "litellm_params": model}]}))
     command = ["litellm", "--config", config, "--host", "127.0.0.1", "--port", port, "--telemetry", "False"]
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
-    with running(command, lambda: answers(f"http://127.0.0.1:{port}/health/liveliness"), env, timeout=300):
-        yield f"http://127.0.0.1:{port}"
+    url = f"http://127.0.0.1:{port}"
+    with running(command, lambda: answers(f"{url}/health/liveliness"), env, timeout=300) as process:
+        yield SimpleNamespace(url=url, process=process)
 
 
 def protocols(given: argparse.Namespace, folder: Path) -> None:
     """Chats of 22 messages, answered with one token, and with a stream."""
-    loads = {"Requests": (300, {"max_tokens": 1}), "Streams": (50, {"max_tokens": TOKENS, "stream": True})}
+    loads = {"Requests": (400, {"max_tokens": 1}), "Streams": (80, {"max_tokens": TOKENS, "stream": True})}
     with stub_engine() as engine, ExitStack() as stack:
         ours = stack.enter_context(serving(given.template, "--backend", engine))
-        peer = shutil.which("litellm") and stack.enter_context(litellm(engine, folder))
+        runners = {route: (ours, route, 1) for route in PROTOCOLS}
+        if shutil.which("litellm"):  # with a tenth as many requests
+            runners["LiteLLM"] = stack.enter_context(litellm(engine, folder)), CHAT, 10
         for title, (number, options) in loads.items():
             rates, costs = defaultdict(list), defaultdict(list)
             for _ in range(5):  # in turns, so that noise reaches all alike
-                for route, written in PROTOCOLS.items():
-                    bodies, before = [*map(written, chats(number, **options))], cpu_seconds(ours.process.pid)
-                    rates[route].append(rate(ours.url + route, bodies))
-                    costs[route].append((cpu_seconds(ours.process.pid) - before) / number)
-                if peer:
-                    rates[peer].append(rate(peer + CHAT, chats(number // 6, **options)))
+                for name, (server, route, share) in runners.items():
+                    bodies = list(map(PROTOCOLS[route], chats(number // share, **options)))
+                    before = cpu_seconds(server.process.pid)
+                    rates[name].append(rate(server.url + route, bodies))
+                    costs[name].append((cpu_seconds(server.process.pid) - before) / len(bodies))
             best = {name: max(found) for name, found in rates.items()}
             rows = [
-                [route, f"{best[route]:,.0f}", f"{best[route] / best[CHAT]:.0%}", duration(min(costs[route]))]
-                + ([f"{best[route] / best[peer]:.1f}x (its {best[peer]:,.1f})"] if peer else [])
-                for route in PROTOCOLS
+                [name, f"{best[name]:,.1f}", f"{best[name] / best[CHAT]:.1%}", duration(min(costs[name]))]
+                for name in runners
             ]
-            print_table([title, "A second", "Of chat's", "CPU for each"] + ["LiteLLM"] * bool(peer), rows)
+            print_table([title, "A second", "Of chat's", "CPU for each"], rows)
             print()
         pages = int(Path(f"/proc/{ours.process.pid}/statm").read_text().split()[1])
         print(f"The server then holds {pages / 256:.0f} MB.")
@@ -279,8 +282,8 @@ def llama(_: argparse.Namespace, folder: Path) -> None:
     gguf = models.tiny_gguf(folder / "tiny.gguf", HARBOUR)
     with llama_server(gguf) as url, serving(gguf, "--backend", url) as ours:
         rows = [
-            row("`/apply-template`, 22 messages", "/apply-template", lambda: chats(300), 4),
-            row("`/apply-template`, 202 messages", "/apply-template", lambda: chats(40, 202), 4),
+            row("`/apply-template`, 22 messages", "/apply-template", lambda: chats(150), 4),
+            row("`/apply-template`, 202 messages", "/apply-template", lambda: chats(20, 202), 4),
         ]
 
     def story() -> list[Json]:

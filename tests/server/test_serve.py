@@ -61,19 +61,18 @@ def test_500_streams_on_two_workers_are_kept_apart_and_counted():
         eventually(lambda: counted in urllib.request.urlopen(f"{server.url}/metrics").read().decode())
 
 
-def test_a_heavy_render_does_not_hold_up_others():
+@pytest.mark.parametrize("text", ["x", "x" * 100], ids=["small", "large"])
+def test_a_heavy_render_does_not_hold_up_others(text):
+    """A large body gets a thread at once. Small ones do after the first has proved slow."""
     source = (
-        "{% for a in messages %}{% for b in messages %}{% if a.role == 'x' %}"
-        "{% endif %}{% endfor %}{% endfor %}" + ECHO
+        "{% for a in messages %}{% for b in messages %}{% for c in 'abcd' %}{% if a.role == c %}"
+        "{% endif %}{% endfor %}{% endfor %}{% endfor %}" + ECHO
     )
+    body = {"messages": [user(text)] * 900}
 
     async def order():
         async with aiohttp.ClientSession() as session:
-            heavy = asyncio.create_task(
-                session.post(
-                    f"{server.url}/apply-template", json={"messages": [user("x" * 50)] * 5000}
-                ).__aenter__()
-            )
+            heavy = asyncio.create_task(session.post(f"{server.url}/apply-template", json=body).__aenter__())
             answered = 0
             while not heavy.done():
                 await (await session.get(f"{server.url}/health")).read()
@@ -81,8 +80,10 @@ def test_a_heavy_render_does_not_hold_up_others():
             return answered, heavy.result().status
 
     with serving(source, "--backend", "http://127.0.0.1:1") as server:
+        if text == "x":
+            post(f"{server.url}/apply-template", body)
         answered, status = asyncio.run(order())
-    assert answered > 20 and status == 200
+    assert answered > 5 and status == 200
 
 
 def test_a_key_is_needed_beyond_loopback_and_then_checked():
