@@ -65,8 +65,8 @@ def test_500_streams_on_two_workers_are_kept_apart_and_counted():
 def test_a_heavy_render_does_not_hold_up_others(text):
     """A large body gets a thread at once. Small ones do after the first has proved slow."""
     source = (
-        "{% for a in messages %}{% for b in messages %}{% for c in 'abcd' %}{% if a.role == c %}"
-        "{% endif %}{% endfor %}{% endfor %}{% endfor %}" + ECHO
+        "{% for a in messages %}{% for b in messages %}{% if a.role == b.content %}"
+        "{% endif %}{% endfor %}{% endfor %}" + ECHO
     )
     body = {"messages": [user(text)] * 900}
 
