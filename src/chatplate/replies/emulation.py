@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from chatplate.conversation import Conversation, Message
@@ -20,7 +21,6 @@ To call a function, write this, with its name and your own arguments:
 
 Then stop: the result comes in the next message. If you need no function, just answer."""
 _EXAMPLE = ("FUNCTION_NAME", {"ARGUMENT_NAME": "VALUE"}, "")
-_RESULT_ROLES = ("tool", "function")
 
 
 def emulation_steps(use: ToolUse) -> tuple[Rule, ...]:
@@ -57,7 +57,8 @@ def _calls_of(message: Message) -> list[dict[str, Any]]:
 
 
 def _calls_as_text(syntax: CallSyntax, chat: Conversation) -> Conversation:
-    return chat.with_messages([_call_text(syntax, one) if _calls_of(one) else one for one in chat.messages])
+    messages = _paired(chat.messages)
+    return chat.with_messages([_call_text(syntax, one) if _calls_of(one) else one for one in messages])
 
 
 def _call_text(syntax: CallSyntax, message: Message) -> Message:
@@ -83,17 +84,26 @@ def _arguments(syntax: CallSyntax, call: dict[str, Any]) -> dict[str, Any] | str
     return arguments if isinstance(arguments, dict) else given
 
 
-def _results_as_text(chat: Conversation) -> Conversation:
-    """Text has no ids, so the results of a turn's calls are put in the order of those calls."""
+def _paired(given: list[Message]) -> list[Message]:
+    """Text has no ids, so each result takes its call's place in the order, and its function's name."""
     messages: list[Message] = []
-    for are_results, run in groupby(chat.messages, lambda message: message["role"] in _RESULT_ROLES):
-        if are_results:
-            calls = _calls_of(messages[-1]) if messages else []
-            order = {call["id"]: number for number, call in enumerate(calls) if call.get("id")}
-            messages += map(_result_text, sorted(run, key=lambda one: order.get(one.get("tool_call_id"), 0)))
-        else:
-            messages += run
-    return chat.with_messages(messages)
+    for are_results, run in groupby(given, _is_result):
+        calls = _calls_of(messages[-1]) if are_results and messages else []
+        places = {call["id"]: place for place, call in enumerate(calls) if call.get("id")}
+        placed = [(places.get(one.get("tool_call_id"), place), one) for place, one in enumerate(run)]
+        for place, one in sorted(placed, key=itemgetter(0)):
+            messages.append({"name": function_of(calls[place])["name"], **one} if place < len(calls) else one)
+    return messages
+
+
+def _is_result(message: Message) -> bool:
+    return message["role"] in ("tool", "function")
+
+
+def _results_as_text(chat: Conversation) -> Conversation:
+    return chat.with_messages(
+        [_result_text(one) if _is_result(one) else one for one in _paired(chat.messages)]
+    )
 
 
 def _result_text(message: Message) -> Message:
