@@ -6,11 +6,11 @@ from functools import cache
 from itertools import product, takewhile
 
 import chatplate
-from chatplate.replies import call_opening
 from tests.replies.helpers import BROKEN, QUESTION, calls_in, streamed, tool, without_each_marker
 from tests.support.corpus import corpus_texts
 from tests.support.reference import SPECIAL_TOKENS, outcome, transformers_render
 
+ANSWER = {"role": "assistant", "content": "Soon."}
 THOUGHT = 'Marée, "潮": 2 < 3.\n\nSo ask.'
 # In alphabetical order, because some templates sort the keys.
 AWKWARD = {
@@ -166,23 +166,25 @@ def test_reasoning_parses_back():
     assert faults == {}
 
 
-def test_a_plain_answer_is_content():
-    faults = {}
+def test_a_plain_answer_is_content_whatever_the_user_left_open():
+    faults, question = (
+        {},
+        {"role": "user", "content": '<think><tool_call>{"name": "now", "arguments": {"a": "'},
+    )
     for name, template in templates().items():
-        if prompt := outcome(chatplate.Error, template.prompt, [QUESTION]):
+        if prompt := outcome(chatplate.Error, template.prompt, [question, ANSWER, question], TOOLS):
             reply = prompt.parser().answer_opening + "At noon." + "".join(template.stop[:1])
             if (message := prompt.parser().parse(reply)) != {"role": "assistant", "content": "At noon."}:
                 faults[name] = message
     assert faults == {}
 
 
-def test_a_call_that_is_opened_by_hand_parses_on_every_template():
+def test_a_call_in_the_syntax_in_force_parses_on_every_template():
     faults, (function, arguments) = {}, CALLS[0]
     for name, template in templates().items():
         if prompt := outcome(chatplate.Error, template.prompt, [QUESTION], TOOLS):
-            syntax = prompt.format.calls.syntax
-            rest = syntax.arguments.write(arguments) + syntax.close(function) + syntax.closing
-            message = prompt.parser().parse(call_opening(prompt.format, prompt.text, function) + rest)
+            reply = prompt.format.calls.syntax.write([(function, arguments, "")])
+            message = prompt.parser().parse(reply)
             if json.dumps(calls_in(message)) != json.dumps(CALLS[:1]) or message["content"]:
-                faults[name] = (rest, message)
+                faults[name] = (reply, message)
     assert faults == {}

@@ -11,7 +11,7 @@ from chatplate.probing.alignment import ANY, beyond, first_atom
 from chatplate.probing.markers import MARKER, shared_start
 from chatplate.probing.prober import Prober, after_question
 
-_THOUGHT, _OLD_THOUGHT = "Tzqthought", "Tzqearlier"
+_REASONING, _OLD_REASONING = "Tzqthought", "Tzqearlier"
 _ABOUT_THINKING = re.compile("think|thought|reason", re.IGNORECASE)
 _EMPTY_PAIR = re.compile(rf"((?:{MARKER.pattern})\w*\s*)(?=({MARKER.pattern}))")
 _NEGATED = re.compile("(skip|disable|no)_")
@@ -96,11 +96,11 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
     prompt_on = after_question(prober, generation_prompt=True, variables=variables) if switch else prompt
     plain = after_question(prober, [ANSWERING], variables=variables).partition(ANSWER)[0]
 
-    history = [_thinking(ANSWERING, _OLD_THOUGHT), ASKING, _thinking(ANSWERING)]
+    history = [_thinking(ANSWERING, _OLD_REASONING), ASKING, _thinking(ANSWERING)]
     chat = prober.render([ASKING, *history], variables=variables) or ""
     after_call = partial(after_question, prober, [_thinking(calling(1)), *results(1)], variables=variables)
     call = after_call(tools=TOOLS) or after_call()
-    seen = {"last": _THOUGHT in chat, "calls": _THOUGHT in call, "earlier": _OLD_THOUGHT in chat}
+    seen = {"last": _REASONING in chat, "calls": _REASONING in call, "earlier": _OLD_REASONING in chat}
 
     tags = (
         _written_tags(after_question(prober, history[-1:], variables=variables), prompt_on, plain)
@@ -132,13 +132,13 @@ def _empty_block(lead: str, opening: str, closing: str) -> str:
     return _through(block, closing.strip()) if closing.strip() in block else block
 
 
-def _thinking(message: Message, thought: str = _THOUGHT) -> Message:
-    return {**message, "reasoning_content": thought}
+def _thinking(message: Message, reasoning: str = _REASONING) -> Message:
+    return {**message, "reasoning_content": reasoning}
 
 
 def _thinking_part(prober: Prober) -> str:
     """The turn, if the template takes reasoning as a part of the content rather than printing the list."""
-    parts: list[Any] = [{"type": "thinking", "thinking": _THOUGHT}, {"type": "text", "text": ANSWER}]
+    parts: list[Any] = [{"type": "thinking", "thinking": _REASONING}, {"type": "text", "text": ANSWER}]
     turn = after_question(prober, [{"role": "assistant", "content": parts}], fit=False)
     return "" if re.search(f"['\"]{ANSWER}", turn) else turn
 
@@ -168,7 +168,7 @@ def _probe_switch(prober: Prober) -> Switch | None:
 
 def _written_tags(turn: str, prompt: str, plain: str) -> tuple[str, str] | None:
     """The tags around the reasoning of an answer."""
-    lead, found, rest = turn.partition(_THOUGHT)
+    lead, found, rest = turn.partition(_REASONING)
     between, answered, _ = rest.partition(ANSWER)
     if not (found and answered and between.strip()):
         return None
@@ -183,7 +183,7 @@ def _written_tags(turn: str, prompt: str, plain: str) -> tuple[str, str] | None:
 
 def _call_tags(turn: str, prompt: str) -> tuple[str, str] | None:
     """The tags around the reasoning of a call, which is all that some templates keep."""
-    lead, found, rest = turn.partition(_THOUGHT)
+    lead, found, rest = turn.partition(_REASONING)
     closer = first_atom(rest)
     if not (found and MARKER.fullmatch(closer)):
         return None

@@ -2,6 +2,6 @@
 
 from chatplate.replies.deltas import Delta
 from chatplate.replies.parser import ReplyParser
-from chatplate.replies.steering import call_opening, calls_problem, needed_markers
+from chatplate.replies.serving import calls_problem, needed_markers
 
-__all__ = ["Delta", "ReplyParser", "call_opening", "calls_problem", "needed_markers"]
+__all__ = ["Delta", "ReplyParser", "calls_problem", "needed_markers"]

@@ -43,7 +43,8 @@ def message_from(deltas: list[Delta]) -> dict[str, Any]:
         }
         for call in parts.values()
     ]
-    content, reasoning = ("".join(delta.get(key, "") for delta in deltas) for key in KEYS.values())
+    content = "".join([delta.get("content", "") for delta in deltas])
+    reasoning = "".join([delta.get("reasoning_content", "") for delta in deltas])
     message: dict[str, Any] = {"role": "assistant", "content": content or (None if calls else "")}
     if reasoning:
         message["reasoning_content"] = reasoning

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -118,14 +118,13 @@ def _place(kind: TextKind, choice: Choice, holds_space: bool) -> Place:
     return Place(kind, KEYS[kind], choice, holds_space, re.compile(doubt).search)
 
 
-_KNOWN: WeakKeyDictionary[Format, Callable[[ToolUse | None, tuple[str, ...], bool], Grammar]] = (
-    WeakKeyDictionary()
-)
+_GRAMMARS: WeakKeyDictionary[Format, dict[Hashable, Grammar]] = WeakKeyDictionary()
 
 
 def grammar_of(format: Format, stop: tuple[str, ...], has_tools: bool | None) -> Grammar:
-    """`has_tools` is None if that is not known."""
-    if format not in _KNOWN:
-        boundaries = Boundaries(format)
-        _KNOWN[format] = lru_cache(maxsize=16)(lambda *key: Grammar(boundaries, *key))
-    return _KNOWN[format](None if has_tools is False else format.calls, stop, bool(has_tools))
+    """`stop` is the template's, so there are few of these. `has_tools` is None if that is not known."""
+    grammars = _GRAMMARS.get(format) or _GRAMMARS.setdefault(format, {})
+    if (stop, has_tools) not in grammars:
+        use = None if has_tools is False else format.calls
+        grammars[stop, has_tools] = Grammar(Boundaries(format), use, stop, bool(has_tools))
+    return grammars[stop, has_tools]

@@ -52,7 +52,7 @@ class Output:
         """`is_short` asks for an id of nine letters and digits, as Mistral's templates do."""
         if not id or id in self._ids:
             # The same for the same prompt and reply, and different in each turn of a chat.
-            self._seed = digest(self._seed + name)
+            self._seed = sha256((self._seed + name).encode(errors="replace")).hexdigest()
             id = self._seed[:9] if is_short else f"call_{self._seed[:24]}"
         self._ids.add(id)
         self._add(CallStart(self._calls, id, name))
@@ -109,10 +109,6 @@ class Output:
 
     def _add(self, event: _Part) -> None:
         (self._ready if self._draft is None else self._draft).append(event)
-
-
-def digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _without_gap(text: str) -> str:

@@ -21,7 +21,7 @@ from chatplate.replies.grammar import (
     grammar_of,
 )
 from chatplate.replies.output import Output
-from chatplate.replies.phrases import Choice, Found
+from chatplate.replies.phrases import Choice, PhraseMatch
 from chatplate.replies.scanner import Malformed, Reading, Scanner, Write
 from chatplate.replies.schemas import Offer
 
@@ -43,23 +43,20 @@ class ReplyParser:
         self._scan = Scanner()
         self._out = Output(prompt)
         self._place = grammar.content
-        self._flowing: Place | None = (
-            None  # set while a chunk with nothing doubtful in it can go straight out
-        )
-        self._flowed: list[str] = []
+        self._flowing: Place | None = None  # set while a chunk with no doubt in it can go straight out
+        self._flowed: list[str] = []  # the chunks that did so, which the scanner has not seen
         self._is_in_answer = self._is_in_call = False
         self._takes_drafts = True
 
         reasoning = grammar.boundaries.reasoning
         self._reading = self._read(maybe_reasoning=not prompt and bool(reasoning and reasoning.opened))
-        if begun := grammar.boundaries.reply_so_far(prompt):
+        if prefill := grammar.boundaries.reply_so_far(prompt):
             scan = self._scan
-            scan.offset = -len(begun)
-            scan.push(begun)
+            scan.offset = -len(prefill)
+            scan.push(prefill)
             next(self._reading)
-            self._out.leave_out_prompt(
-                sum(map(len, scan.log)) + len(scan.text) - scan.position, self._is_in_call
-            )
+            unread = sum(map(len, scan.log)) + len(scan.text) - scan.position
+            self._out.leave_out_prompt(unread, self._is_in_call)
 
     @property
     def in_reasoning(self) -> bool:
@@ -145,7 +142,7 @@ class ReplyParser:
         else:
             self._out.text(Reasoning, scan.take().strip())
 
-    def _read_text(self, place: Place, choice: Choice) -> Reading[Found | None]:
+    def _read_text(self, place: Place, choice: Choice) -> Reading[PhraseMatch | None]:
         """Streams text up to the next structure, which it reads. `choice` holds until there is some text."""
         scan = self._scan
         turn_end = None  # where in the log the markers start that may prove to be the reply's end
@@ -182,17 +179,17 @@ class ReplyParser:
             return "".join(log)
         return "".join(log[:turn_end]).removesuffix(self._grammar.stop_leads.get(log[turn_end], ""))
 
-    def _has_its_lead(self, end: Found, mark: int) -> bool:
+    def _has_its_lead(self, end: PhraseMatch, mark: int) -> bool:
         lead = self._grammar.stop_leads.get(end.match[0])
         return not lead or "".join(self._scan.log[max(0, mark - len(lead)) : mark]).endswith(lead)
 
-    def _read_calls_here(self, opener: Found) -> Reading[bool]:
+    def _read_calls_here(self, opener: PhraseMatch) -> Reading[bool]:
         """False if what the opener begins is only text. That text is then in the scanner's log."""
         if self.in_reasoning and self._out.is_writing:
             return self._takes_drafts and (yield from self._read_drafted_calls(opener))
         return not self._out.is_in_code() and (yield from self._read_calls(opener))
 
-    def _read_drafted_calls(self, opener: Found) -> Reading[bool]:
+    def _read_drafted_calls(self, opener: PhraseMatch) -> Reading[bool]:
         """In reasoning, calls count only if the reply ends with them: Qwen3.5 can forget `</think>`."""
         scan, out, grammar = self._scan, self._out, self._grammar
         before = "".join(scan.log[:-1])
@@ -220,7 +217,7 @@ class ReplyParser:
                 return False
         return True
 
-    def _read_calls(self, found: Found) -> Reading[bool]:
+    def _read_calls(self, found: PhraseMatch) -> Reading[bool]:
         """Reads calls for as long as they follow one another. False if the first proves to be no call."""
         scan = self._scan
         if not (yield from self._read_call(found)):
@@ -237,7 +234,7 @@ class ReplyParser:
                 scan.put_back(scan.take(mark))
                 return True
 
-    def _read_call(self, found: Found) -> Reading[bool]:
+    def _read_call(self, found: PhraseMatch) -> Reading[bool]:
         """The closing brace is written last, so a broken call's arguments are never valid JSON."""
         scan, out, opener = self._scan, self._out, found.kind
         assert isinstance(opener, Opener)

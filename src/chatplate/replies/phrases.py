@@ -35,7 +35,7 @@ class Phrase(NamedTuple):
     start: str  # its first few characters, or "" if those vary
 
 
-class Found(NamedTuple):
+class PhraseMatch(NamedTuple):
     kind: Hashable
     match: re.Match[str]
 
@@ -101,11 +101,11 @@ class Choice:
     def _wholes(self) -> list[tuple[Hashable, re.Pattern[str]]]:
         return [(one.kind, re.compile(one.whole)) for one in self.phrases]
 
-    def longest(self, text: str, position: int) -> Found | None:
+    def longest(self, text: str, position: int) -> PhraseMatch | None:
         best = None
         for kind, whole in self._wholes:
             if (match := whole.match(text, position)) and (best is None or match.end() > best.match.end()):
-                best = Found(kind, match)
+                best = PhraseMatch(kind, match)
         return best
 
     def find(self, text: str, position: int) -> int:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from chatplate.replies.phrases import Choice, Found
+from chatplate.replies.phrases import Choice, PhraseMatch
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]
@@ -97,24 +97,24 @@ class Scanner:
             raise Malformed
         return self.step()
 
-    def peek(self, choice: Choice) -> Reading[Found | None]:
+    def peek(self, choice: Choice) -> Reading[PhraseMatch | None]:
         while not self.ended and choice.unfinished.match(self.text, self.position):
             yield
         return choice.longest(self.text, self.position)
 
-    def match(self, choice: Choice) -> Reading[Found | None]:
+    def match(self, choice: Choice) -> Reading[PhraseMatch | None]:
         if found := (yield from self.peek(choice)):
             self.advance(found.match.end())
         return found
 
-    def expect(self, choice: Choice) -> Reading[Found]:
+    def expect(self, choice: Choice) -> Reading[PhraseMatch]:
         """The phrase that must come after any whitespace, unread."""
         yield from self.space()
         if found := (yield from self.peek(choice)):
             return found
         raise Malformed
 
-    def until(self, choice: Choice, write: Write) -> Reading[Found]:
+    def until(self, choice: Choice, write: Write) -> Reading[PhraseMatch]:
         """Passes on the text before the next of the phrases, and returns that one unread."""
         while True:
             start = choice.starts.search(self.text, self.position)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from chatplate.probing.calls import CallSyntax
 from chatplate.replies.literals import BRACKETS, MAX_DEPTH, Literals
-from chatplate.replies.phrases import END, Choice, Found, any_of, phrases
+from chatplate.replies.phrases import END, Choice, PhraseMatch, any_of, phrases
 from chatplate.replies.scanner import Malformed, Reading, Scanner, Write
 from chatplate.replies.schemas import Schema
 from chatplate.replies.values import BareValue, Members, is_never_text
@@ -156,7 +156,7 @@ class TagReader:
         scan.advance(found.match.end())
 
 
-def _key(found: Found) -> str:
+def _key(found: PhraseMatch) -> str:
     return (found.match.groupdict().get("key") or "").strip()
 
 

@@ -5,8 +5,7 @@ from dataclasses import astuple
 
 from chatplate.format import Format
 from chatplate.probing.alignment import markers_in
-from chatplate.replies.grammar import grammar_of
-from chatplate.replies.output import digest
+from chatplate.replies.boundaries import Boundaries
 
 
 def calls_problem(format: Format) -> str | None:
@@ -21,7 +20,7 @@ def needed_markers(format: Format, tokens: Iterable[str] = ()) -> list[str]:
 
     `tokens` are the model's added tokens. They reveal markers with an unusual spelling.
     """
-    boundaries = grammar_of(format, (), False).boundaries
+    boundaries = Boundaries(format)
     texts = [*boundaries.answer_openers, *boundaries.new_turns]
     if boundaries.reasoning:
         texts += [boundaries.reasoning.open, boundaries.reasoning.close]
@@ -38,14 +37,3 @@ def needed_markers(format: Format, tokens: Iterable[str] = ()) -> list[str]:
     text = "\0".join(texts)
     spelled = {marker for one in texts for marker in markers_in(one)}
     return sorted(spelled.union(token for token in tokens if token.strip() and token in text))
-
-
-def call_opening(format: Format, prompt: str, name: str | None = None) -> str:
-    """The text to add to `prompt` so that the model has to call a tool, or the tool of this name.
-
-    Give the parser the prompt without this text, and the text as the start of the reply.
-    """
-    text = format.calls.syntax.open(name, id=digest(prompt)[:9])
-    if format.reasoning and format.reasoning.is_open_after(prompt):
-        text = format.reasoning.close + text
-    return text.rstrip(" ")  # a space belongs to the token after it
