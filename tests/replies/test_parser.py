@@ -174,6 +174,7 @@ def test_a_stray_delimiter_is_text_if_no_argument_is_missing():
         ("json", f"Like so: ````\n```\n{CALL}\n````"),
         ("json", f"~~~\n{CALL}\n{CALL}\n~~~"),
         ("json", f"Write `{CALL}` there."),
+        ("json", CALL.replace("tide", "\\ud83c")),
         ("json", "The <tool_call> tag opens a call."),
         ("keys", "The <tool_call> tag opens a call."),
         ("json", "A turn ends with <|im_end|> always."),

@@ -143,7 +143,8 @@ class CallReader:
             name = fields.get("name")
             if write or name is None or not (opener.is_marked or "arguments" in fields):
                 return write
-            if not name or not (opener.is_marked or offer.may_have(name)):
+            is_sound = name and (name + fields.get("id", "")).isprintable()  # so not half of a surrogate pair
+            if not is_sound or not (opener.is_marked or offer.may_have(name)):
                 raise Malformed
             started = begin(name, fields.get("id"))
             started("".join(early))
