@@ -17,7 +17,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, count, islice
+from itertools import chain, count, islice, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -42,24 +42,31 @@ CHAT = "/v1/chat/completions"
 TOKENS = 200
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 SEEDS = count(1)
+CODE = Path(argparse.__file__).read_text("utf-8")
 
 
 def chats(number: int, length: int = 22, **more: Any) -> list[Json]:
     return [{"model": "m", "messages": chat(length, next(SEEDS)), **more} for _ in range(number)]
 
 
-def history(size: int) -> Json:
-    """An agent's request of about this many bytes, with 12 tools and its arguments as clients send them."""
+def history(size: int, reads_code: bool = False) -> Json:
+    """An agent's request of about this many bytes, with 12 tools. A result is some 400 bytes, or 3 KB of code."""
     chance = random.Random(next(SEEDS))
     sessions = ([*agent_session(chance)][-1] for _ in count())
     first = next(sessions)
     body = {"model": "m", "max_tokens": 1, "tools": first["tools"], "messages": []}
+    size -= len(json.dumps(body))
     for message in chain(first["messages"], chain.from_iterable(more["messages"][1:] for more in sessions)):
-        if message["role"] == "assistant" and len(json.dumps(body)) > size:
+        if message["role"] == "assistant" and size < 0:
             break
+        if message["role"] == "tool" and reads_code:
+            message["content"] = CODE[
+                (start := chance.randrange(len(CODE))) : start + chance.randint(200, 6000)
+            ]
         for call in message.get("tool_calls", ()):
             call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
         body["messages"].append({key: value for key, value in message.items() if key != "name"})
+        size -= len(json.dumps(body["messages"][-1]))
     return body
 
 
@@ -217,20 +224,23 @@ def latency(given: argparse.Namespace, _: Path) -> None:
 
     async def measure() -> list[list[str]]:
         direct, rows = Client(engine + CHAT), []
-        for route, written in PROTOCOLS.items():
-            through, bodies = Client(ours.url + route), [written(history(100_000)) for _ in range(40)]
+        for reads_code, (route, written) in product((True, False), PROTOCOLS.items()):
+            histories = [history(100_000, reads_code) for _ in range(30)]
+            length = median(len(body["messages"]) for body in histories)
+            through, bodies = Client(ours.url + route), list(map(written, histories))
             await way(through, bodies.pop())
             before = cpu_seconds(ours.process.pid)
             added = [await way(through, body) - await way(direct, body) for body in bodies]
             cost = (cpu_seconds(ours.process.pid) - before) / len(bodies)
-            rows.append([route, duration(median(added)), duration(cost)])
+            rows.append([route, f"{length:.0f}", duration(median(added)), duration(cost)])
             through.close()
         direct.close()
         return rows
 
     with stub_engine() as engine, serving(given.template, "--backend", engine) as ours:
         print_table(
-            ["100 KB history", "Added on the way (median)", "CPU, with the answer"], uvloop.run(measure())
+            ["100 KB history", "Messages", "Added on the way (median)", "CPU, with the answer"],
+            uvloop.run(measure()),
         )
 
 
@@ -238,7 +248,7 @@ def stalls(given: argparse.Namespace, _: Path) -> None:
     """The longest wait for /health while one heavy request is served."""
     calls = [{"role": "user", "content": "Go."}]
     for number in range(1100):
-        call = {"id": f"c{number}", "function": {"name": "tide", "arguments": "{}"}}
+        call = {"id": f"call_{number}", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
         calls += [
             {"role": "assistant", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": f"c{number}", "content": f"{number} m"},
