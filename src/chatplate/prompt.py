@@ -1,15 +1,17 @@
 """A rendered request. Text, token ids, the mask, spans and segments are all views of it."""
 
 import json
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from chatplate.conversation import Conversation, Request
 from chatplate.errors import MessageError, TemplateError
 from chatplate.fitting import Change, Fitted
+from chatplate.fitting.rules import apply
 from chatplate.format import Format
 from chatplate.model import Model
 
@@ -21,6 +23,27 @@ if TYPE_CHECKING:
     from chatplate.tokens.places import Tokens
     from chatplate.tokens.tracer import Stretch
     from chatplate.variant import Variant
+
+Value = TypeVar("Value")
+_EMULATION = frozenset({"tools-described", "call-as-text", "result-as-user"})
+
+
+class lazy(Generic[Value]):
+    """`cached_property` without Python 3.11's lock, under which one large prompt would hold up all others."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: object = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
+
+    if TYPE_CHECKING:
+
+        def __set__(self, instance: Any, value: Value) -> None: ...
 
 
 class Span(NamedTuple):
@@ -51,7 +74,7 @@ class Prompt:
         """As the template was given it."""
         return self.fitted.chat
 
-    @cached_property
+    @lazy
     def changes(self) -> tuple[Change, ...]:
         return self.fitted.changes
 
@@ -60,7 +83,7 @@ class Prompt:
         """The names of the rules in `changes`, which are quicker to find."""
         return self.fitted.rules
 
-    @cached_property
+    @lazy
     def origins(self) -> list[tuple[int, ...]]:
         """For each message of `conversation`, the caller's messages that it came from. A filler has none."""
         return self.fitted.origins
@@ -104,21 +127,35 @@ class Prompt:
 
     # Tokens.
 
-    @cached_property
+    @lazy
     def injected(self) -> set[int]:
         """Where the caller's text spells a control token, which is then only text."""
-        return set() if self.request.trusted else self.encoder.tracer.injected(self.conversation, self.text)
+        if self.request.trusted:
+            return set()
+        tracer, fitted = self.variant.encoder.tracer, self.fitted
+        if fitted.steps and any(rule.name in _EMULATION for rule in fitted.steps):
+            # Fitting has put the model's call markers among the caller's text, so go back to before that.
+            return tracer.injected(fitted._given, self.text, self._refitted)
+        return tracer.injected(fitted.chat, self.text)
+
+    def _refitted(self, given: Conversation) -> Conversation:
+        chat, whole = self.conversation, apply(self.fitted.steps, given)
+        variables = {**(chat.variables or {}), **(whole.variables or {})}
+        messages = whole.messages[: len(chat.messages)]
+        return replace(
+            chat, messages=messages, tools=whole.tools, documents=whole.documents, variables=variables
+        )
 
     @property
     def pieces(self) -> "list[Piece] | None":
         """The text, cut at the template's control tokens. None if the caller's text spells none."""
         return self.encoder.pieces(self.text, self.injected) if self.injected else None
 
-    @cached_property
+    @lazy
     def segments(self) -> "list[Segment]":
         return self.encoder.cut(self.text, self.injected, self.texts)
 
-    @cached_property
+    @lazy
     def tokens(self) -> "Tokens":
         encoder = self.variant.encoder
         return encoder.tokenizer.tokenize(encoder.split(self.text, self.injected))
@@ -127,12 +164,12 @@ class Prompt:
     def ids(self) -> list[int]:
         return self.tokens.ids
 
-    @cached_property
+    @lazy
     def mask(self) -> list[int]:
         """For each id, a 1 if the model would have sampled it in a turn that is to be trained, else 0."""
         return self.tokens.mask(reply[:2] for reply in self.trained)
 
-    @cached_property
+    @lazy
     def spans(self) -> list[Span]:
         """All the ids, in runs. An assistant's is all that it would have sampled; others' are their text."""
         owners: list[int | None] = [None] * len(self.ids)
@@ -146,34 +183,37 @@ class Prompt:
 
     # Where things are in the text.
 
-    @cached_property
+    @lazy
     def texts(self) -> "list[Stretch]":
         return self.encoder.tracer.trace(self.conversation, self.text, everything=True)
 
-    @cached_property
+    @lazy
     def replies(self) -> "list[Reply]":
         chat, encoder = self.conversation, self.variant.encoder
         texts = encoder.tracer.trace(chat, self.text)
         opening = self._opening() if self.is_steered else None
         return list(encoder.finder.find(chat, self.text, texts, self.injected, opening))
 
-    @cached_property
+    @lazy
     def is_steered(self) -> bool:
         """Whether a variable, or a flag in a message such as `/no_think`, may change what probing found."""
         chat, phrases = self.conversation, self.variant.encoder.tracer.phrases
         texts = (message.get("content") for message in chat.messages if message.get("role") != "assistant")
         return bool(chat.variables) or any(phrases.search(t if type(t) is str else str(t)) for t in texts)
 
-    @cached_property
+    @lazy
     def trained(self) -> "list[Reply]":
         """The replies that the mask covers."""
         return [self.taught(reply) for reply in self.replies if self.is_chosen(reply.message)]
 
     def taught(self, reply: "Reply") -> "Reply":
         """Without a stop token, if it is text that fitting has parted from the calls beside it."""
-        if self.calls_after(reply.message) is None:
+        if (later := self.calls_after(reply.message)) is None:
             return reply
-        return reply._replace(end=reply.text_end, missing="")
+        end = reply.text_end
+        if self.format.turn.goes_on and later == reply.message + 1:
+            end = self.replies[bisect_left(self.replies, later, key=attrgetter("message"))].start
+        return reply._replace(end=end, missing="")
 
     def calls_after(self, position: int) -> int | None:
         """Where the calls went that belong to the text at this position."""

@@ -21,7 +21,9 @@ def probe_stop(
     """What ends an answer and what ends a turn of calls, but nothing that comes around reasoning."""
     ends = answer_ends(layout, prober.renderer.special_tokens) if layout else _marker_after_answer(prober)
     thought = (reasoning.open, reasoning.close) if reasoning else ()
-    found = dict.fromkeys((*ends, tools.end) if tools else ends)
+    # Command R7B's `<|END_RESPONSE|>` closes an answer, but comes before the token that ends the turn.
+    has_own_end = tools and not (layout and tools.end in layout.assistant.close)
+    found = dict.fromkeys((*ends, tools.end) if tools and has_own_end else ends)
     return tuple(end for end in found if end and not any(end in tag for tag in thought))
 
 

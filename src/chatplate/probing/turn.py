@@ -55,6 +55,11 @@ class AssistantTurn:
         """Lazy, since a template that writes no call leaves it to the vocabulary."""
         return self._calls()
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the model closes a text without stopping, and writes the next header, as gpt-oss does."""
+        return bool(self.answer_open and self.past_close) and not self.past_close.endswith(self.end)
+
     def to_dict(self) -> dict[str, Any]:
         """Without `reasoning` and `calls`, which `Format` gives under their own names."""
         return {name: value for name, value in vars(self).items() if name not in ("reasoning", "_calls")}
@@ -94,7 +99,6 @@ def probe_turn(
     close = final or past or closer + "".join(end_tokens[:1])
     end = next((token for token in tokens if close.endswith(token)), "")
     headers = [_header(sample, end, reasoning) for sample in (plain, with_tools, after_result)]
-    has_own_end = tools and is_marker(tools.end) and end not in tools.after + tools.closing
     return AssistantTurn(
         header=headers[0],
         header_with_tools=headers[1],
@@ -104,7 +108,7 @@ def probe_turn(
         answer_close=close,
         past_close=past or closer or "".join(filter(is_marker, atoms(plain.past)[:1] if final else ())),
         end=end,
-        call_end=tools.end if tools and has_own_end else end,
+        call_end=tools.end if tools and tools.end in tokens else end,
         _calls=calls,
     )
 

@@ -8,7 +8,8 @@ from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.probing.markers import MARKER, agreement
 
-_BARRED = re.compile(r"<[|｜].+[|｜]>")
+# These steer a model even if its template never writes them, as Qwen2-VL's never writes `<tool_call>`.
+_STEERING = re.compile(r"<[|｜].+[|｜]>|</?(?:think|tool_\w+)>")
 _PUNCTUATED = re.compile(r"[^\w\s].*\w|\w.*[^\w\s]")
 _MAX_BRANCHING = 16
 
@@ -44,7 +45,7 @@ def answer_markers(format: Format, controls: ControlTokens) -> frozenset[str]:
 
 def _is_marker(text: str, written: str) -> bool:
     """Other added tokens, such as runs of spaces or HTML tags, are ordinary words."""
-    return bool(_BARRED.fullmatch(text) or (text in written and _PUNCTUATED.match(text)))
+    return bool(_STEERING.fullmatch(text) or (text in written and _PUNCTUATED.match(text)))
 
 
 def any_of(texts: Iterable[str], depth: int = 0) -> str:

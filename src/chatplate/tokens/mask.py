@@ -33,9 +33,13 @@ class ReplyFinder:
 
     def __init__(self, format: Format, end_tokens: Sequence[str]) -> None:
         self._turn = turn = format.turn
-        self._tools = format.tools
         stops = {turn.end, turn.call_end, *filter(is_marker, format.stop), *end_tokens}
         self.stop = re.compile(any_of(filter(None, stops)))
+        results = format.tools and format.tools.results
+        result = (results.opening + results.before).partition("{{")[0].strip() if results else ""
+        header = turn.header_with_tools.text
+        opener = first[0] if (first := MARKER.match(header)) else header
+        self._opener = re.compile(any_of(text for text in (result, opener) if len(text) > 1))  # of any turn
         headers = (turn.header, turn.header_with_tools, turn.header_after_result)
         # Some templates indent a header in one place and not in another.
         self._patterns = {
@@ -135,30 +139,25 @@ class ReplyFinder:
         turn, calls = self._turn, message.get("tool_calls")
         if not calls and turn.answer_close and prompt.startswith(turn.answer_close, said):
             return said, said + len(turn.answer_close), ""
-        for stop in self.stop.finditer(prompt, said, limit):
-            if stop.start() not in injected:
-                # Llama Guard writes its instructions between an answer and the next stop token.
-                if (
-                    calls
-                    or not message.get("content")
-                    or not MARKER.sub("", prompt[said : stop.start()]).strip()
-                ):
-                    return stop.start(), stop.end(), ""
-                break
+        stops = (stop for stop in self.stop.finditer(prompt, said, limit) if stop.start() not in injected)
+        stop = next(stops, None)
         if calls:
-            end = self._calls_end(prompt, said, limit)
+            # Command R+ leaves the stop token out after calls, so the next one ends somebody else's turn.
+            end = self._next_turn(prompt, said, stop.end() if stop else limit, injected)
+            if stop and stop.start() <= end:
+                return stop.start(), stop.end(), ""
+            end = said + len(prompt[said:end].rstrip())
             return end, end, turn.call_end
+        # Llama Guard writes its instructions between an answer and the next stop token.
+        if stop and not (message.get("content") and MARKER.sub("", prompt[said : stop.start()]).strip()):
+            return stop.start(), stop.end(), ""
         if not message.get("content") and turn.past_close:  # all that is left of the turn is its closing
             said = max(said, prompt.find(turn.past_close, said, limit))
         return said, said + len(turn.past_close) * prompt.startswith(turn.past_close, said), turn.answer_close
 
-    def _calls_end(self, prompt: str, said: int, limit: int) -> int:
-        """For calls that no stop token follows: before whatever opens a result or a header."""
-        results = self._tools and self._tools.results
-        openers = [(results.opening + results.before).partition("{{")[0].strip()] if results else []
-        for text in filter(None, (*openers, self._turn.header_with_tools.text)):
-            limit = place if (place := prompt.find(text, said, limit)) >= 0 else limit
-        return said + len(prompt[said:limit].rstrip())
+    def _next_turn(self, prompt: str, said: int, limit: int, injected: Collection[int]) -> int:
+        matches = self._opener.finditer(prompt, said, limit)
+        return next((match.start() for match in matches if match.start() not in injected), limit)
 
 
 def _text_end(message: Message, prompt: str, last: Stretch) -> int:

@@ -25,9 +25,12 @@ class Prefilter:
         """`names` are the roles and keys that the template may build tokens from."""
         self._names = names
         openers = sorted({token[0] for token in tokens})
-        self._packed_openers = [opener.encode() for opener in openers]
         self._beginnings = [(opener, _beginning(opener, tokens, wording.sought)) for opener in openers]
-        self.beginning = re.compile("|".join(pattern.pattern for _, pattern in self._beginnings) or "(?!)")
+        # Arguments that are JSON text may be parsed on the way, and `\u003c` is then `<`.
+        escapes = any_of(f"{ord(opener):04x}" for opener in openers)
+        self._beginnings.append(("\\u", re.compile(rf"\\u(?i:{escapes})")))
+        self._packed_openers = [opener.encode() for opener, _ in self._beginnings]
+        self.beginning = re.compile("|".join(pattern.pattern for _, pattern in self._beginnings))
 
         self._buildable = _buildable(tokens, openers, wording)
         self._middles = _EDGE.join(token[1:] for token in self._buildable).lower()

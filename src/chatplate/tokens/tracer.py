@@ -56,19 +56,22 @@ class Tracer:
         self.phrases = re.compile(f"({any_of(text for text in wording.sought if len(text) > 2)})")
         self._landmarks = re.compile(f"({any_of(controls.texts | wording.sought)})")
 
-    def injected(self, chat: Conversation, prompt: str) -> set[int]:
+    def injected(
+        self, chat: Conversation, prompt: str, fit: Callable[[Conversation], Conversation] | None = None
+    ) -> set[int]:
         """Where `prompt` spells a control token with any of the caller's text.
 
         A splint goes wherever that text could be inside a token, so only the template's tokens stay whole.
+        `fit` makes what was rendered from `chat`, if that is not `chat` itself.
         """
         if self._prefilter.clears(chat, prompt):
             return set()
         pattern = self._controls.pattern
         for doubled in (False, True):
-            marked = self.splinted(chat, prompt, doubled)
+            marked = self._splinted(chat, prompt, doubled)
             if marked == chat:
                 return set()
-            shadow = self._attempt(marked)
+            shadow = self._attempt(fit(marked) if fit else marked)
             for text in self._sought if doubled else ():
                 shadow = shadow.replace(text + _LINK + text, self._splint(text, prompt))
             shadow = shadow.replace(_LINK, "")
@@ -85,7 +88,7 @@ class Tracer:
             "from their text: take the control-token text out of the messages"
         )
 
-    def splinted(self, chat: Conversation, prompt: str, doubled: bool = False) -> Conversation:
+    def _splinted(self, chat: Conversation, prompt: str, doubled: bool) -> Conversation:
         """With `doubled`, a token that the template looks for is said twice instead of being broken.
 
         Qwen3 tests whether a user's text starts with `<tool_response>`. Said twice, it still does, and it

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from chatplate.fitting import Change, Fitted
 from chatplate.fitting.locating import is_written, reasoning_of
-from chatplate.prompt import Prompt
+from chatplate.prompt import Prompt, lazy
 from chatplate.tokens.mask import Reply
 from chatplate.tokens.tracer import Stretch
 
@@ -37,7 +36,7 @@ def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, An
     chat.continue_final_message = False
     if variables:
         chat.variables = {**(chat.variables or {}), **variables}
-    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted._given)
+    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted._given, prompt.fitted.steps)
     shorter = Prompt(prompt.variant, prompt.request, fitted)
     shorter.origins = prompt.origins
     return shorter
@@ -46,8 +45,16 @@ def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, An
 def dropped_reasoning(prompt: Prompt, reply: Reply) -> list[str]:
     """The reasoning of this turn that the prompt does not hold."""
     message = prompt.conversation.messages[reply.message]
-    texts = reasoning_of(message, prompt.variant.fitter.checker.delimiters)
-    return [text for text in texts if not is_written(text, prompt.text, reply.header_end, reply.end)]
+    delimiters = prompt.variant.fitter.checker.delimiters
+    texts = reasoning_of(message, delimiters)
+    if not texts:
+        return []
+    # Not in the answer, which may repeat it.
+    end, content = reply.text_end, message.get("content")
+    answer = delimiters.split_reasoning(content)[1].strip() if type(content) is str else ""
+    if prompt.text.endswith(answer, 0, end):
+        end -= len(answer)
+    return [text for text in texts if not is_written(text, prompt.text, reply.header_end, end)]
 
 
 class Sample(Prompt):
@@ -63,7 +70,7 @@ class Sample(Prompt):
             zip(accumulate((len(part.text) for part in parts), initial=0), parts, strict=False)
         )
 
-    @cached_property
+    @lazy
     def changes(self) -> tuple[Change, ...]:
         """Those to its own messages. Reasoning counts as dropped only from a turn that it trains."""
         last = max(max(origins, default=0) for origins in self.origins[: len(self.conversation.messages)])
@@ -73,7 +80,11 @@ class Sample(Prompt):
             changes = [c for c in changes if c.rule != "reasoning-dropped" or c.index in lost]
         return tuple(changes)
 
-    @cached_property
+    @property
+    def rules(self) -> set[str]:
+        return {change.rule for change in self.changes}
+
+    @lazy
     def injected(self) -> set[int]:
         places: set[int] = set()
         for at, (text, source, start, message) in self._parts:
@@ -83,7 +94,7 @@ class Sample(Prompt):
                 places.update(at + token.start() for token in self.encoder.controls.pattern.finditer(text))
         return places
 
-    @cached_property
+    @lazy
     def texts(self) -> list[Stretch]:
         texts = []
         for at, (text, source, start, message) in self._parts:
@@ -93,7 +104,7 @@ class Sample(Prompt):
                 texts.append(Stretch(at, at + len(text), message))
         return texts
 
-    @cached_property
+    @lazy
     def replies(self) -> list[Reply]:
         found = {
             reply.message: reply.moved(at - start)

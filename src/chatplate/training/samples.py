@@ -15,7 +15,7 @@ from chatplate.errors import Error, MessageError
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
 from chatplate.training.sample import Part, Sample, cut, dropped_reasoning, until
-from chatplate.training.turns import as_sampled
+from chatplate.training.turns import as_sampled, joined_calls
 
 if TYPE_CHECKING:
     from chatplate.variant import Variant
@@ -101,7 +101,7 @@ def _with_stops(prompt: Prompt, replies: list[Reply], whole: Prompt | None = Non
 def _turn_by_turn(prompt: Prompt, chosen: list[int]) -> list[Prompt]:
     """From the last turn back. A turn joins the next sample, if that starts with all that the turn saw."""
     messages = prompt.conversation.messages
-    joined = {prompt.calls_after(n) for n in chosen} if prompt.call_syntax.marker else set()
+    joined = {joined_calls(prompt, position) for position in chosen}
     found: list[Prompt] = []
     kept: set[tuple[object, ...]] = set()  # the kinds of turn that the newest sample has been seen to keep
     located: dict[int, Reply] = {}

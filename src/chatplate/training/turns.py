@@ -2,6 +2,7 @@
 
 from chatplate.errors import RefusalError, TemplateError
 from chatplate.fitting.locating import reasoning_of
+from chatplate.probing.alignment import markers_in
 from chatplate.probing.reasoning import ReasoningFormat
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
@@ -10,8 +11,16 @@ from chatplate.training.sample import Part, Sample, cut, dropped_reasoning, unti
 
 def as_sampled(prompt: Prompt, position: int) -> Sample:
     """Mostly, the template's text for the turn starts with that prompt. If not, the two are joined."""
-    asked, done = _renderings(prompt, position)
-    reply = prompt.taught(next(reply for reply in reversed(done.replies) if reply.message == position))
+    later = joined_calls(prompt, position)
+    count = (later if later and prompt.format.turn.goes_on else position) + 1
+    asked, done = _renderings(prompt, position, count)
+    reply = _reply_at(done, position)
+    if count > position + 1:
+        reply = _reply_at(done, count - 1)._replace(
+            start=reply.start, message=position, header_end=reply.header_end
+        )
+    else:
+        reply = prompt.taught(reply)
     reasoning = prompt.format.reasoning
     dropped = dropped_reasoning(done, reply) if reasoning else []
     end = reply.text_end if reply.missing else reply.end
@@ -20,44 +29,64 @@ def as_sampled(prompt: Prompt, position: int) -> Sample:
         before, written = cut(done, 0, reply.start), [cut(done, reply.start, end)]
     elif done.text.startswith(asked.text) and len(asked.text) <= reply.text_end and not dropped:
         before, written = cut(done, 0, len(asked.text)), [cut(done, len(asked.text), end)]
-    elif reasoning:
-        before, written = _with_reasoning(asked, done, reply._replace(end=end), reasoning, dropped)
     else:
-        before, written = cut(asked), [cut(done, reply.start, end)]
+        own = reply._replace(start=_past_asides(asked, done, reply), end=end)
+        before, written = cut(asked), [cut(done, own.start, end)]
+        if reasoning:
+            before, written = _with_reasoning(asked, done, own, reasoning, dropped)
 
-    count, later = position + 1, prompt.calls_after(position)
-    if later is not None and prompt.call_syntax.marker:
-        # Mistral Nemo's template has no place for text beside calls, but the model writes both in one go.
+    if later and later >= count:
         done = until(prompt, count := later + 1, False) if asked else prompt
-        reply = next(reply for reply in reversed(done.replies) if reply.message == later)
+        reply = _reply_at(done, later)
         start = max(reply.start, done.text.find(prompt.call_syntax.marker, reply.start, reply.end))
         written.append(cut(done, start, reply.text_end if reply.missing else reply.end))
     written.append(Part(reply.missing))
 
     start, end = len(before.text), len(before.text) + sum(len(part.text) for part in written)
-    is_last = asked and not reply.missing and (later is None or count > later)
-    rest = [cut(done, reply.end)] if is_last else []
+    has_stop = not reply.missing and prompt.calls_after(count - 1) is None
+    rest = [cut(done, reply.end)] if asked and has_stop else []
     return Sample(prompt, count, [before, *written, *rest], [Reply(start, end, position, start, end)])
 
 
-def _renderings(prompt: Prompt, position: int) -> tuple[Prompt | None, Prompt]:
+def joined_calls(prompt: Prompt, position: int) -> int | None:
+    """The calls that the model would write straight after this text, though fitting has parted the two.
+
+    Mistral Nemo's template has no place for both. Llama's bare JSON is no call after text, so it stays apart.
+    """
+    later = prompt.calls_after(position)
+    return later if later and (prompt.format.turn.goes_on or markers_in(prompt.call_syntax.marker)) else None
+
+
+def _reply_at(prompt: Prompt, position: int) -> Reply:
+    return next(reply for reply in reversed(prompt.replies) if reply.message == position)
+
+
+def _past_asides(asked: Prompt, done: Prompt, reply: Reply) -> int:
+    """Gemma 4 writes the text beside a call after the call's result, where it looks like the next reply's."""
+    earlier = (m for m in reversed(asked.conversation.messages) if m.get("role") == "assistant")
+    aside = str(next(earlier, {}).get("content") or "").strip()
+    is_repeated = asked.text.rfind(aside) > asked.text.rfind(asked.format.turn.header_after_result.text)
+    return reply.start + len(aside) * (is_repeated and done.text.startswith(aside, reply.start))
+
+
+def _renderings(prompt: Prompt, position: int, count: int) -> tuple[Prompt | None, Prompt]:
     """The turn's prompt, and the chat that ends with the turn. None and the whole, if that is refused."""
     try:
         if position == 0:
-            return None, until(prompt, 1, False)
-        asked, done = until(prompt, position, True), until(prompt, position + 1, False)
+            return None, until(prompt, count, False)
+        asked, done = until(prompt, position, True), until(prompt, count, False)
         reasoning, chat = prompt.format.reasoning, prompt.conversation
         if not (reasoning and (switch := reasoning.switch)) or switch.variable in (chat.variables or ()):
             return asked, done
         thinks = bool(reasoning_of(chat.messages[position], prompt.variant.fitter.checker.delimiters))
         if done.text.startswith(asked.text):
-            if not (thinks and dropped_reasoning(done, done.replies[-1])):
+            if not (thinks and dropped_reasoning(done, _reply_at(done, position))):
                 return asked, done
         elif not (thinks or reasoning.is_open_after(asked.text)):
             return asked, done
         # The default prompt could not have led to this turn, so reasoning was switched the other way.
         variables = {switch.variable: switch.on is thinks}
-        return until(prompt, position, True, variables), until(prompt, position + 1, False, variables)
+        return until(prompt, position, True, variables), until(prompt, count, False, variables)
     except TemplateError as error:
         if type(error) not in (TemplateError, RefusalError):
             raise
@@ -96,4 +125,10 @@ def _with_reasoning(
             closing, answer = tail[: len(tail) - len(rest.lstrip())], answer.lstrip()
             opening = head.lstrip() if head.strip() == opening.strip() else opening
     block = [Part("" if is_open else opening), Part(thought, message=reply.message), Part(closing)]
-    return before, [*block, cut(done, reply.end - len(answer), reply.end)]
+    start = reply.end - len(answer)
+    # Granite 3.3 wraps the answer that follows reasoning, which its template only asks for.
+    opener = next((tag for tag in tags.answer_openers if tag.replace("<", "</", 1) in tags.strays), None)
+    if thinks and opener and "tool_calls" not in message and not answer.lstrip().startswith(opener):
+        wrapped = Part(opener), cut(done, start, reply.text_end), Part(opener.replace("<", "</", 1))
+        return before, [*block, *wrapped, cut(done, reply.text_end, reply.end)]
+    return before, [*block, cut(done, start, reply.end)]
