@@ -135,7 +135,7 @@ class Prompt:
         tracer, fitted = self.variant.encoder.tracer, self.fitted
         if fitted.steps and any(rule.name in _EMULATION for rule in fitted.steps):
             # Fitting has put the model's call markers among the caller's text, so go back to before that.
-            return tracer.injected(fitted._given, self.text, self._refitted)
+            return tracer.injected(fitted.given, self.text, self._refitted)
         return tracer.injected(fitted.chat, self.text)
 
     def _refitted(self, given: Conversation) -> Conversation:
@@ -228,7 +228,7 @@ class Prompt:
 
     def is_chosen(self, position: int) -> bool:
         """Whether the assistant's turn at this position is the caller's, and not marked to be left out."""
-        given, origins = self.fitted._given.messages, self.origins[position]
+        given, origins = self.fitted.given.messages, self.origins[position]
         wishes = {_is_wanted(given[index], index) for index in origins}
         if len(wishes) > 1:
             raise MessageError(
@@ -252,7 +252,7 @@ class Prompt:
 
     def _owned(self) -> Iterator[tuple[int, int, int]]:
         """The characters of each of the caller's messages."""
-        messages, given, text = self.conversation.messages, self.fitted._given.messages, self.text
+        messages, given, text = self.conversation.messages, self.fitted.given.messages, self.text
         replies = {reply.message: reply for reply in self.replies}
         bounds: dict[int, tuple[int, int]] = {}
         for position, run in groupby(self.texts, key=lambda stretch: stretch.message):

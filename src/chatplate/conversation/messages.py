@@ -81,10 +81,12 @@ def conversation_of(
         None if documents is None else _plain_objects(documents, "documents"),
         None if variables is None else _plain_variables(variables),
         bool(add_generation_prompt),
-        plain(continue_final_message)
-        if isinstance(continue_final_message, str)
-        else bool(continue_final_message),
+        continue_final_message is not False and _plain_key(continue_final_message),
     )
+
+
+def _plain_key(continued: Any) -> Any:
+    return plain(continued) if isinstance(continued, str) else bool(continued)
 
 
 def listed(items: Any, name: str) -> list[Any]:

@@ -23,7 +23,7 @@ class Change(NamedTuple):
 class Fitted:
     """A prompt's text, and the conversation that it was rendered from. `render` needs no more than that."""
 
-    __slots__ = ("_delimiters", "_given", "chat", "notes", "steps", "text")
+    __slots__ = ("_delimiters", "chat", "given", "notes", "steps", "text")
 
     def __init__(
         self,
@@ -36,16 +36,16 @@ class Fitted:
         self.text = text
         self.chat = chat
         self.notes: tuple[Change, ...] = ()  # the changes that no rule made
-        self._given = given
+        self.given = given
         self.steps = steps
         self._delimiters = delimiters
 
     def after(self, rule: Rule, chat: Conversation, text: str) -> "Fitted":
-        return Fitted(text, chat, self._given, (*self.steps, rule), self._delimiters)
+        return Fitted(text, chat, self.given, (*self.steps, rule), self._delimiters)
 
     def since(self, given: Conversation, steps: Steps) -> "Fitted":
         """The same, for the chat that these steps made this one's from."""
-        self._given, self.steps = given, (*steps, *self.steps)
+        self.given, self.steps = given, (*steps, *self.steps)
         return self
 
     def __iter__(self):  # type: ignore[no-untyped-def]
@@ -58,7 +58,7 @@ class Fitted:
     @property
     def origins(self) -> list[tuple[int, ...]]:
         """For each message of `chat`, the caller's messages that it came from. A filler has none."""
-        return origins(self._given, self.steps)
+        return origins(self.given, self.steps)
 
     @property
     def rules(self) -> set[str]:
@@ -67,7 +67,7 @@ class Fitted:
         return {rule.name for rule in self.steps} | {change.rule for change in changes}
 
     def _edits(self) -> Iterator[Change]:
-        chat = _numbered(self._given) if self.steps else self._given
+        chat = _numbered(self.given) if self.steps else self.given
         for rule in self.steps:
             before, after = _by_origin(chat), _by_origin(chat := rule.edit(chat))
             touched: list[int | None] = [index for index in before if before[index] != after.get(index)]

@@ -21,26 +21,28 @@ _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\
 
 def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters, after_tools: int = 0) -> bool:
     """Whether each message is in the prompt, after the one before it."""
-    is_at, end, skips = prompt.startswith, 0, [after_tools]
+    end = after_system = 0
     if messages and messages[0]["role"] == "system":
         # It may be anywhere: Mistral writes it into the last user turn.
-        found = ends(messages[0], prompt, 0, delimiters)
-        if MISSING in found:
+        text = messages[0].get("content")
+        if type(text) is str and (start := prompt.find(text[:_HEAD])) >= 0 and prompt.startswith(text, start):
+            after_system = start + len(text)
+        elif MISSING in ends(messages[0], prompt, 0, delimiters):
             return False
-        messages, skips = messages[1:], found + skips
+        messages = messages[1:]
     # Turns alternate, so the template's text before a message is most often as long as two messages ago.
     gap = next_gap = 0
     for message in messages:
         if "tool_calls" not in message and type(text := message.get("content")) is str:
             gap, next_gap = next_gap, gap
-            if is_at(text, end + gap):
-                end += gap + len(text)
+            if gap and prompt.startswith(text, start := end + gap):
+                end = start + len(text)
                 continue
-            start = prompt.find(text[:_HEAD], end, end + _NEAR)
-            for skip in skips if start < 0 else ():
-                if skip > end and (start := prompt.find(text[:_HEAD], skip, skip + 4 * _NEAR)) >= 0:
-                    break
-            if start >= 0 and is_at(text, start):
+            # The first is most often just after the system text and the tools.
+            start = prompt.find(text[:_HEAD], low := end or after_tools or after_system, low + _NEAR)
+            if start < 0 and not end:
+                start = prompt.find(text[:_HEAD])
+            if start >= 0 and prompt.startswith(text, start):
                 gap, end = start - end, start + len(text)
                 continue
         found = ends(message, prompt, end, delimiters)

@@ -36,7 +36,7 @@ def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, An
     chat.continue_final_message = False
     if variables:
         chat.variables = {**(chat.variables or {}), **variables}
-    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted._given, prompt.fitted.steps)
+    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted.given, prompt.fitted.steps)
     shorter = Prompt(prompt.variant, prompt.request, fitted)
     shorter.origins = prompt.origins
     return shorter
@@ -62,7 +62,7 @@ class Sample(Prompt):
         """It holds the first `count` messages of `whole`."""
         chat = whole.conversation.with_messages(whole.conversation.messages[:count])
         text = "".join([part.text for part in parts])
-        super().__init__(whole.variant, whole.request, Fitted(text, chat, whole.fitted._given))
+        super().__init__(whole.variant, whole.request, Fitted(text, chat, whole.fitted.given))
         self.origins = whole.origins
         self.trained = trained
         self._whole = whole
