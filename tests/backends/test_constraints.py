@@ -30,7 +30,19 @@ SCRIPTS = {
         ["<parameter=port>\nOslo", "\n</parameter>\n</function>\n", "</tool_call>"],
     ),
     "talks": ("json-calls", ["Just", " prose."]),
-    "harmony": ("channels", ["<|channel|>", "analysis", "<|message|>", "Hmm.", "<|end|>", "<|start|>", "assistant<|channel|>final<|message|>", "Some"]),
+    "harmony": (
+        "channels",
+        [
+            "<|channel|>",
+            "analysis",
+            "<|message|>",
+            "Hmm.",
+            "<|end|>",
+            "<|start|>",
+            "assistant<|channel|>final<|message|>",
+            "Some",
+        ],
+    ),
     "tags": ("tagged-arguments", ['Oslo\n"fjord"', "\n</parameter>"]),
 }
 OSLO = tool("tide", {"port": {"enum": ["Oslo"]}}, strict=True)

@@ -62,7 +62,7 @@ def test_the_same_tokens_and_answer_as_llama_server_alone(smolvlm):
         assert "red" in message.content.lower()
         assert message.content.strip() == alone["choices"][0]["message"]["content"].strip()
         assert usage.prompt_tokens == alone["usage"]["prompt_tokens"]
-        # The engine's cache holds the prompt that it made itself, so it says whether ours has the same tokens.
+        # The engine's cache holds its own prompt, so it shows that ours has the same tokens.
         assert usage.prompt_tokens_details.cached_tokens == usage.prompt_tokens - 1
 
         # With a second marker and one image, the engine would refuse the prompt.

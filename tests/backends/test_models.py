@@ -9,7 +9,7 @@ import pytest
 import chatplate
 from chatplate.checks import check
 from tests.support import servers
-from tests.support.calls import ASK, CLOCK, chat
+from tests.support.calls import ASK, chat
 from tests.support.conversations import user
 from tests.support.models import tiny_gguf
 from tests.support.servers import ServerError, free_port, llama_router, llama_server, post

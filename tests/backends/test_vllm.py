@@ -1,4 +1,4 @@
-"""A real vLLM, directly and behind a proxy that behaves as KubeAI's. It is slow to start, so tests share it."""
+"""A real vLLM, directly and behind a proxy that behaves as KubeAI's. It starts slowly, so tests share it."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ from tests.support.serving import serving
 LENGTH = 768
 FRANCE = [user("What is the capital of France? Answer in one word.")]
 COUNTING = [user("Count from one to twelve."), assistant("One, two,")]
-SYNTAXES = ["json-calls", "bare-json", "moving-tools", "tagged-arguments"]
+SYNTAXES = ["bare-json", "moving-tools", "tagged-arguments"]
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def server(engine):
 
 @contextmanager
 def kubeai(engine):
-    """What KubeAI's source does: few routes, no context length, and a body that it decodes and writes again."""
+    """As in KubeAI's source: few routes, no context length, and a body that is decoded and written again."""
 
     class Proxy(BaseHTTPRequestHandler):
         def answer(self, status, lines):
@@ -107,7 +107,7 @@ def test_more_than_four_stop_strings(server, stream):
 @pytest.mark.parametrize(
     "options",
     [
-        {"max_tokens": LENGTH},
+        {"max_tokens": LENGTH + 1},
         {"extra_body": {"structured_outputs": {"regex": "("}}},  # this error comes inside the stream
         {"extra_body": {"truncate_prompt_tokens": 1}},
     ],
@@ -161,14 +161,14 @@ def test_calls_are_valid_in_syntaxes_that_the_model_never_saw(engine, server, tm
         (tmp_path / name).write_text(quirk_source(name))
     with serving(*(tmp_path / name for name in SYNTAXES), "--backend", engine) as templates:
         models = [SimpleNamespace(client=templates.client, model=name) for name in SYNTAXES]
-        for model in (server, *models):  # SmolLM2's own template has no tools
+        for model in (server, *models):  # SmolLM2's own has no tools, so it gets JSON in tags
             options = {"tools": tools, "temperature": 0, "max_tokens": 60, "parallel_tool_calls": False}
             assert len(valid_calls(model, tool_choice="required", **options)) == 1
             assert valid_calls(model, True, tool_choice=named("tide"), **options) == ["tide"]
 
 
 def test_ids_for_a_model_with_mistrals_tokenizer(tmp_path):
-    """Its tokenizer reads `[INST]` as six letters. Here a token is a byte or a marker, so counts show that."""
+    """Its tokenizer reads `[INST]` as six letters. A token is a byte or a marker, so counts show that."""
     special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"]
     source = "<s>{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}"
     _mistral_folder(tmp_path, special, source)

@@ -68,5 +68,7 @@ def valid_calls(server, stream=False, tools=TOOLS, messages=ASK, **options):
     schemas = {one["function"]["name"]: one["function"]["parameters"] for one in tools}
     assert reason == "tool_calls", message
     for call in message.tool_calls:
-        jsonschema_rs.validate(schemas[call.function.name], json.loads(call.function.arguments, parse_float=lambda text: min(abs(float(text)), 1e300)))
+        # 1e999 is JSON, though it is too large for a float.
+        arguments = json.loads(call.function.arguments, parse_float=lambda text: min(abs(float(text)), 1e300))
+        jsonschema_rs.validate(schemas[call.function.name], arguments)
     return [call.function.name for call in message.tool_calls]

@@ -13,6 +13,7 @@ from tests.support.servers import program
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _WIDTH = 64
+_TILE = 256  # pixels. SmolVLM's own sixteen tiles of 512 would take minutes on one core
 
 
 def hub_folder(repository, patterns):
@@ -161,13 +162,13 @@ def smolvlm_ggufs(target):
     vision = config["vision_config"]
     writer = gguf.GGUFWriter(projector := target / "mmproj.gguf", "clip")
     writer.add_type(gguf.GGUFType.MMPROJ)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_clip_has_vision_encoder(True)
     writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
     writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
     writer.add_vision_projector_scale_factor(config["scale_factor"])
-    writer.add_vision_image_size(vision["image_size"])
-    writer.add_vision_preproc_image_size(vision["image_size"])  # one tile, where 2048 would give sixteen
+    writer.add_vision_image_size(_TILE)
+    writer.add_vision_preproc_image_size(_TILE)
     writer.add_vision_patch_size(vision["patch_size"])
     writer.add_vision_embedding_length(vision["hidden_size"])
     writer.add_vision_feed_forward_length(vision["intermediate_size"])
@@ -180,10 +181,16 @@ def smolvlm_ggufs(target):
     names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, vision["num_hidden_layers"]), {}
     for name, tensor in _bfloat16_tensors(folder / "model.safetensors"):
         if ".vision_model." in name or ".connector." in name:
-            kind = "f2" if tensor.ndim == 2 and ".embeddings." not in name else "f4"
-            tensors[names.get_name(name, try_suffixes=[".weight", ".bias"])] = tensor.astype(kind)
+            if "position_embedding" in name:  # every other place, as the model does for a smaller tile
+                tensor = tensor.reshape(32, 32, -1)[::2, ::2].reshape(256, -1)
+            own = names.get_name(name, try_suffixes=[".weight", ".bias"])
+            if tensor.ndim == 2 and ".embeddings." not in name:
+                kind = gguf.GGMLQuantizationType.Q8_0
+                writer.add_tensor(own, gguf.quantize(tensor, kind), raw_dtype=kind)
+            else:
+                tensors[own] = tensor
     _finish(writer, tensors)
-    return gguf_from_folder(folder, target / "smolvlm.gguf"), projector
+    return quantized(gguf_from_folder(folder, target / "smolvlm.gguf")), projector
 
 
 def _bfloat16_tensors(path):

@@ -4,6 +4,7 @@ The model writes freely until the parser sees what must be held: a call or, with
 answer. That part is then made again, with its fixed text written by us and the rest under a grammar.
 """
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator
@@ -23,6 +24,7 @@ from chatplate.replies.events import Arguments, CallStart, Event, Text
 # The engines' own options that would fight our grammars.
 _CONFLICTING = ("grammar", "json_schema", "structured_outputs", "ignore_eos", "min_tokens")
 _ANY_OBJECT = {"type": "object"}
+_LONG_TEXT = 10_000
 
 
 def is_constrained(request: Request) -> bool:
@@ -67,7 +69,7 @@ class ConstrainedReply:
             elif self._calls or self._takes_text:
                 return
             else:
-                self._end_reasoning()
+                await self._end_reasoning()
                 step = self._call("", start) if self._must_call else self._answer()
             async with aclosing(step) as batches:
                 async for batch in batches:
@@ -76,11 +78,16 @@ class ConstrainedReply:
                 return
             is_free = True
 
-    def _parser(self) -> ReplyParser:
-        """One that has read the reply so far."""
-        parser = self._prompt.parser()
-        parser.events(self._said)
-        return parser
+    async def _parser(self) -> ReplyParser:
+        """One that has read the reply so far, and any prefill, which can be megabytes."""
+
+        def made() -> ReplyParser:
+            parser = self._prompt.parser()
+            parser.events(self._said)
+            return parser
+
+        is_long = self._prompt.request.continue_final_message or len(self._said) > _LONG_TEXT
+        return await asyncio.to_thread(made) if is_long else made()
 
     def _so_far(self, more: str = "") -> RawPrompt:
         return self._stages.prompt.extended(self._said + more)
@@ -91,17 +98,17 @@ class ConstrainedReply:
         is_closed = self._prompt.text.rstrip().endswith(close) and close.startswith(("</", "[/"))
         return bool(close) and not is_closed
 
-    def _end_reasoning(self) -> None:
+    async def _end_reasoning(self) -> None:
         """Cuts off whatever the model wrote after its reasoning."""
         close = self._reasoning_close
         reasoning, is_closed, _ = self._said.partition(close.strip()) if close else ("", "", "")
         if is_closed:
             self._said = (reasoning.rstrip() if close[0].isspace() else reasoning) + close
-        elif not self._parser().in_reasoning:
+        elif not (await self._parser()).in_reasoning:
             self._said = ""
 
     async def _free_text(self) -> AsyncGenerator[Batch]:
-        stages, parser, marker = self._stages, self._parser(), self._syntax.marker
+        stages, parser, marker = self._stages, await self._parser(), self._syntax.marker
         # Hanging up would do, but llama-server would then give the next stage another slot, with no cache.
         is_forced = self._must_call or not self._names  # what follows the reasoning is known
         pauses = [marker * bool(self._names), self._reasoning_close.strip() * is_forced]
@@ -120,7 +127,7 @@ class ConstrainedReply:
                     yield [*events]
                 raise
             pause = completion.stop_string if completion.stop_string in pauses else None
-            if pause == marker and (call := self._call_here()):
+            if pause == marker and (call := await self._call_here()):
                 yield [*self._until_held(parser, [*parser.events(call), *parser.end()])]
                 self._found = CallStart(0, "", "")  # the model has yet to name the tool
                 return
@@ -131,11 +138,12 @@ class ConstrainedReply:
             if self._found or not goes_on:
                 return
 
-    def _call_here(self) -> str:
+    async def _call_here(self) -> str:
         """A call to feed the parser, unless it would not take one here, as in a code fence."""
         call = self._syntax.write([(self._names[0], {}, "")])
         call = call[call.find(self._syntax.marker) :]
-        return call if any(type(event) is CallStart for event in self._parser().events(call)) else ""
+        events = (await self._parser()).events(call)
+        return call if any(type(event) is CallStart for event in events) else ""
 
     def _until_held(self, parser: ReplyParser, events: list[Event]) -> list[Event]:
         """The events before the first that must be held. A call's own text is taken out of the reply."""
@@ -155,7 +163,7 @@ class ConstrainedReply:
     async def _answer(self) -> AsyncGenerator[Batch]:
         assert self._answer_schema
         stages, said = self._stages, []
-        prompt = self._so_far(self._parser().answer_opening)
+        prompt = self._so_far((await self._parser()).answer_opening)
         async with aclosing(stages.json(prompt, self._answer_schema.json, stages.options.stop)) as texts:
             async for text in texts:
                 said.append(text)
@@ -170,7 +178,7 @@ class ConstrainedReply:
         index = 0 if self._has_text else self._calls
         if index:
             self._said = self._said[:start]
-        elif self._parser().in_reasoning:
+        elif (await self._parser()).in_reasoning:
             self._said += self._reasoning_close
         heads = [syntax.open(one, index, id[:9], self._has_text) for one in self._names]
         if heads[0][:1].isspace() and self._has_text:
@@ -222,7 +230,7 @@ class ConstrainedReply:
 
     async def _free_arguments(self) -> AsyncGenerator[str]:
         """Where no grammar can hold them. They are still validated."""
-        stages, parser = self._stages, self._prompt.parser()
+        stages, parser = self._stages, await asyncio.to_thread(self._prompt.parser)
         index = self._calls - 1
 
         def own(events: list[Event]) -> str:

@@ -1,5 +1,6 @@
 """From a prompt to the events of its reply."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from weakref import WeakKeyDictionary
@@ -36,7 +37,9 @@ async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Option
         stages = Stages(backend, prompt, options, ())
         reply = _free_reply(stages, None)
     else:
-        raw, parser = _PREPARED.pop(prompt if prompt in _PREPARED else prepare(prompt))
+        if prompt not in _PREPARED:
+            await asyncio.to_thread(prepare, prompt)
+        raw, parser = _PREPARED.pop(prompt)
         stages = Stages(backend, raw, options, _markers(backend, prompt, raw))
         is_held = is_constrained(prompt.request)
         reply = ConstrainedReply(stages, prompt).batches() if is_held else _free_reply(stages, parser)
