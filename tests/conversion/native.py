@@ -25,6 +25,8 @@ def native_call(source, variables=THINKING):
             or ""
         )
 
+    if "tool_calls" not in source:
+        return None
     prompt = render([ASK], add_generation_prompt=True)
     for arguments in (ARGUMENTS, '{"days": 2, "port": "Oslo"}'):
         for id, content in (("call00001", ""), ("call00001", None), ("functions.tide:0", "")):

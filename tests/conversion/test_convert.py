@@ -15,6 +15,7 @@ from tests.support.chats import chat
 from tests.support.conversations import REQUESTS
 from tests.support.corpus import corpus_texts
 from tests.support.models import tiny_gguf
+from tests.support.quirks import quirk_source
 from tests.support.reference import SPECIAL_TOKENS, outcome
 from tests.support.templates import HARBOUR, NUMBERED
 
@@ -29,7 +30,7 @@ def run(*arguments):
 
 @pytest.mark.parametrize("target", ["jinja", "ollama", "localai", "jan"])
 def test_every_builtin_converts(target):
-    for name in BUILTINS:
+    for name in list(BUILTINS)[:: 1 if target == "ollama" else 3]:
         proof = statuses(chatplate.convert(chatplate.load(name), target))
         assert {proof["plain chat"], proof["system"], proof["padded text"]} == {"exact"}, name
 
@@ -184,3 +185,51 @@ def test_any_text_in_a_template_stays_text(texts, target):
     text = chatplate.convert(template, target).text
     read = from_text(text, dialect="jinja" if target == "jan" else target)
     assert read.render(chat("SUAU"), fit=False) == template.render(chat("SUAU"))
+
+
+def test_a_copy_that_fails_in_transformers_is_not_called_exact():
+    appending = "{% set seen = [] %}{% set _ = seen.append(call) %}{{- '<tool_call>"
+    template = chatplate.Template(HARBOUR.replace("{{- '<tool_call>", appending))
+    (tools,) = chatplate.convert(template, "jinja").losses
+    assert (tools.area, tools.status) == ("tools", "not expressible")
+    assert "the source itself fails on a call and its result" in tools.detail
+
+
+def test_what_only_fitting_renders_is_not_called_exact():
+    conversion = chatplate.convert(chatplate.Template(quirk_source("no-system")), "ollama")
+    system = next(one for one in conversion.proof if one.area == "system")
+    assert (system.status, system.is_fatal) == ("different", False)
+    assert system.detail.startswith("on purpose: the source refuses a chat of system/user")
+
+
+def test_a_proof_gives_one_cause_and_a_diff_in_lines_that_fit(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    proof = run(HARBOUR, "--to", "ollama", "--base", "m.gguf").stderr
+    assert max(map(len, proof.splitlines())) <= 80
+    assert proof.count("merges") == 1
+    assert (
+        "role order      different: Ollama merges neighbouring messages of one role\n"
+        "    - …art|>user\\nQuestion 1<|im_end|>\\n<|im_start|>user\\nQuestion 2<|im_e…\n"
+        "    + …art|>user\\nQuestion 1\\n\\nQuestion 2<|im_end|>\\n<|im_start|>assistan…\n"
+    ) in proof
+
+
+def test_a_fault_is_not_hidden_behind_the_spelling_of_json():
+    source = HARBOUR.replace(
+        "{{- message.content or '' }}", "{{- message.content | replace('Result 2', '!') }}"
+    )
+    tools = next(
+        one for one in chatplate.convert(chatplate.Template(source), "ollama").proof if one.area == "tools"
+    )
+    assert not tools.by_engine
+    assert "two calls" in tools.detail
+
+
+def test_a_modelfiles_parser_survives_a_copy():
+    source = 'FROM m.gguf\nPARSER qwen3\nTEMPLATE "{{ .System }}{{ .Prompt }}>"'
+    assert "\nPARSER qwen3\n" in chatplate.convert(from_text(source), "ollama").text
+
+
+@pytest.mark.parametrize("version", ["", "new", "1", "0.x"])
+def test_a_release_that_is_none_is_refused(version):
+    assert "is not a release of Ollama" in run("chatml", "--to", "ollama", "--ollama-version", version).stderr

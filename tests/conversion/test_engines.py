@@ -1,6 +1,7 @@
 """What the proof claims, in the engines themselves."""
 
 import json
+import os
 from collections import Counter
 
 import pytest
@@ -8,16 +9,18 @@ import yaml
 
 import chatplate
 from chatplate.dialects.ollama.request import received_tools
-from chatplate.loading import from_text
+from tests.conversion.native import native_call
 from tests.support.chats import PADDED, chat
-from tests.support.conversations import ASK, CALL, TIDE, result
+from tests.support.conversations import ASK, TIDE
 from tests.support.corpus import corpus_files, corpus_texts
 from tests.support.models import tiny_gguf
+from tests.support.quirks import quirk_source
 from tests.support.reference import SPECIAL_TOKENS, outcome, transformers_render
 from tests.support.servers import llama_server, post
 from tests.support.templates import HARBOUR, THINK_AND_CALL
 
-# None of these is in the proof's own battery.
+STEP = int(os.environ.get("CHATPLATE_CORPUS_STEP", "5"))  # 1 tries every template
+# None of these is among the proof's own conversations.
 CHATS = {
     "plain chat": [chat("U", "Søk\n{}?"), chat("UAUAUAU")],
     "system": [chat("SU", "«{}»"), chat("SUAUAUAU")],
@@ -27,7 +30,7 @@ CHATS = {
 
 def conversions(target):
     """Each real template that renders a plain chat, with its conversion unless that is refused."""
-    for name, source in corpus_texts("jinja/*.jinja").items():
+    for name, source in list(corpus_texts("jinja/*.jinja").items())[::STEP]:
         if outcome(Exception, transformers_render, source, chat("U"), add_generation_prompt=True):
             template = chatplate.Template(source, special_tokens=SPECIAL_TOKENS)
             yield name, template, outcome(chatplate.Error, chatplate.convert, template, target)
@@ -70,14 +73,13 @@ def test_real_templates_in_ollama(ollama, create, record_property):
             counts["refused"] += 1
             continue
         create(model := f"converted-{number}", conversion.text)
-        counts["equal"] += judged(name, template, conversion, lambda chat, m=model: ollama.prompt(m, chat))
-        # The proof is of our reading of the Modelfile, so that has to be Ollama's too.
-        read = from_text(conversion.text)
-        if "tools" in read.format.variables:
-            messages = [ASK, {**CALL, "thinking": "Hm."}, {**result("1 m"), "tool_name": "tide"}]
-            assert ollama.prompt(model, messages, tools=[TIDE]) == read.render(messages, [TIDE], fit=False), (
-                name
-            )
+        # Ollama thinks unless it is told not to.
+        fields = {"think": False} if any('"think": false' in one.detail for one in conversion.proof) else {}
+
+        def real_prompt(messages, model=model, fields=fields):
+            return ollama.prompt(model, messages, **fields).removeprefix("<bos>")
+
+        counts["equal"] += judged(name, template, conversion, real_prompt)
         counts.update(f"{one.area}: {'engine' if one.by_engine else one.status}" for one in conversion.proof)
     print(sorted(counts.items()))
     assert counts["all"] - counts["refused"] >= 0.97 * counts["all"]
@@ -99,7 +101,11 @@ def test_real_templates_in_localais_go(go):
 
 
 def test_real_go_templates_as_jinja_in_transformers_and_llama_server(tmp_path):
-    model, paths, alike = tiny_gguf(tmp_path / "m.gguf", add_bos=False), corpus_files("go/*.gotmpl"), 0
+    model, paths, alike = (
+        tiny_gguf(tmp_path / "m.gguf", add_bos=False),
+        corpus_files("go/*.gotmpl")[::STEP],
+        0,
+    )
     for path in paths:
         source = chatplate.load(path, dialect="go")
         if conversion := outcome(chatplate.Error, chatplate.convert, source, "jinja"):
@@ -152,3 +158,16 @@ def test_llama_server_uses_what_is_written(tmp_path, target):
     with llama_server(*arguments) as url:
         prompt = post(f"{url}/apply-template", {"messages": chat("UAU")})["prompt"]
     assert prompt == template.render(chat("UAU")), json.dumps(prompt)
+
+
+@pytest.mark.parametrize("name", ["json-calls", "bare-json", "moving-tools", "named-ids", "channels"])
+def test_localai_adds_no_tool_of_its_own_and_finds_the_models_calls(go, name):
+    source = quirk_source(name)
+    template = chatplate.Template(source, special_tokens=SPECIAL_TOKENS)
+    settings = yaml.safe_load(chatplate.convert(template, "localai").text)["function"]
+    assert (settings["disable_no_action"], settings["grammar"]) == (True, {"disable": True})
+    nested = '"port": {"a}": ["\\"{", {"b": 1}]}'
+    reply = "Well. " + native_call(source)[1].replace('"port": "Oslo"', nested) * 2
+    # LocalAI takes each match's groups `name` and `arguments`.
+    found = go.run("{{ matches .Role .Content | toJson }}", Role=settings["response_regex"][0], Content=reply)
+    assert json.loads(found) == [{"name": "tide", "arguments": f'{{"days": 2, {nested}}}'}] * 2

@@ -119,14 +119,10 @@ def test_most_real_templates_get_their_own_call_back_as_a_call(ollama, folder):
             assert real == from_text(conversion.text).render(HISTORY, [TOOL], fit=False), name
         if tools.status == "exact" or tools.by_engine:
             variables = {} if verdict(conversion, "default thinking") is None else THINKING
-            own = outcome(Exception, theirs, sources[name], HISTORY, variables, tools=[TOOL])
-            own = own and own.replace(
-                "call00100", "functions.tide:0" if "functions.tide:0" in real else "call00100"
-            )
-            same = own in (None, real) or (tools.by_engine and unspaced(own) == unspaced(real))
-            if not same:
-                print("FALSE", name, chatplate.conversion.proof.diff(own, real, True))
-    print(len(replies), len(refused), len(wrong), *refused.items(), *wrong.items(), sep="\n")
+            own = outcome(Exception, theirs, sources[name], HISTORY, variables, tools=[TOOL]) or real
+            own, real = (re.sub(r"^<bos>|call00100|functions\.tide:0", "", text) for text in (own, real))
+            assert own == real or (tools.by_engine and unspaced(own) == unspaced(real)), name
+    print(f"{len(replies) - len(refused) - len(wrong)} of {len(replies)}", *refused.items(), sep="\n")
     assert len(refused) + len(wrong) <= 0.2 * len(replies)
     assert wrong == {}
 

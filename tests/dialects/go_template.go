@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"text/template"
 	"time"
@@ -54,8 +55,24 @@ var functions = template.FuncMap{
 	"trimSuffix": func(suffix, text string) string { return strings.TrimSuffix(text, suffix) },
 	"splitList":  func(separator, text string) []string { return strings.Split(text, separator) },
 	"replace":    func(old, new, text string) string { return strings.ReplaceAll(text, old, new) },
+	"matches":    matches,
 	"now":        time.Now,
 	"date":       func(layout string, moment time.Time) string { return moment.Format(layout) },
+}
+
+// The named groups of each match.
+func matches(pattern, text string) (found []map[string]string) {
+	compiled := regexp.MustCompile(pattern)
+	for _, match := range compiled.FindAllStringSubmatch(text, -1) {
+		groups := map[string]string{}
+		for place, name := range compiled.SubexpNames() {
+			if name != "" {
+				groups[name] = match[place]
+			}
+		}
+		found = append(found, groups)
+	}
+	return found
 }
 
 func run(j job) any {

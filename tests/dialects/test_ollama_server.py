@@ -125,13 +125,19 @@ def test_an_unknown_model_or_absent_server_is_named(ollama, monkeypatch):
         dialects.read_ollama("nothing")
 
 
-def test_remembered_tools_follow_a_change_and_count_against_the_limits():
+def test_a_model_that_shows_jinja_is_read_as_jinja_with_its_tokens(ollama, folder, monkeypatch):
+    """Ollama 0.30 shows a GGUF's Jinja. With no `{{`, older ones store and show some too."""
+    monkeypatch.setenv("OLLAMA_HOST", ollama.url)
+    source = "{% print bos_token %}{% for m in messages %}{% print m.content ~ eos_token %}{% endfor %}"
+    post(
+        f"{ollama.url}/api/create",
+        {"model": "jinja", "from": "reader-base", "template": source, "stream": False},
+    )
+    assert chatplate.load("ollama://jinja").render([USER]) == f"<s>{USER['content']}<|im_end|>"
+
+
+def test_the_json_of_tools_counts_against_the_limits():
     tool = {"name": "tide", "description": "x" * 100_000}
-    listing = "{{ range .Messages }}{{ .Content }}{{ end }}{{ range .Tools }}{{ json .Function }}{{ end }}"
-    template = chatplate.Template(OllamaScript(listing))
-    assert template.render([USER], [tool]) == template.render([USER], [tool])
-    tool["name"] = "wind"
-    assert '{"name":"wind"' in template.render([USER], [tool])
     runaway = "{{ range .Messages }}{{ range 9999 }}{{ $_ := json (index $.Tools 0) }}{{ end }}{{ end }}"
     with pytest.raises(chatplate.LimitError):
         chatplate.Template(OllamaScript(runaway)).render([USER], [tool], fit=False)

@@ -64,6 +64,7 @@ SETTINGS = {"prompt_template": "A{system_message}B{prompt}C", "ctx_len": 99}
     [
         json.dumps({"id": "m", "settings": SETTINGS, "parameters": {"stop": ["END"]}}, indent="\t"),
         yaml.safe_dump({**SETTINGS, "stop": ["END"]}),
+        yaml.safe_dump({"prompt_template": SETTINGS["prompt_template"], "ctx_size": 99, "stop": ["END"]}),
         json.dumps(
             {"system_prompt": "A", "user_prompt": "B", "ai_prompt": "C", "stop": "END", "ctx_len": 99}
         ),

@@ -1,5 +1,4 @@
 import os
-import shlex
 import subprocess
 
 import pytest
@@ -7,12 +6,16 @@ import yaml
 
 import chatplate
 from chatplate.conversion.kubeai import convert_manifests
+from tests.support import servers
 from tests.support.chats import chat
 from tests.support.cluster import configmap, model, template
 from tests.support.models import tiny_gguf
+from tests.support.quirks import quirk_source
 from tests.support.servers import post, program
+from tests.support.templates import HARBOUR
 
 TOKENS = {"specialTokens": {"bos_token": "<s>", "eos_token": "</s>"}}
+MIXED = "{% for m in messages %}{{ m.role }}: {% if m.role == 'user' %}{{ m.content[0].text }}{% else %}{{ m.content + '' }}{% endif %};{% endfor %}"
 
 
 def converted(*documents):
@@ -37,6 +40,53 @@ def test_vllm_gets_a_file_and_a_flag_beside_the_users_own():
         "--max-model-len=9",
     ]
     assert child["spec"]["env"]["E"] == "1"
+
+
+HERMES = ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, [*HERMES, "--reasoning-parser=qwen3"]),
+        ({"image": "vllm/vllm-openai:v0.10.2"}, [*HERMES, "--reasoning-parser=qwen3"]),
+        (
+            {"image": "host:5000/vllm:v0.33.0-cpu"},
+            ["--tokenizer-mode=hf", *HERMES, "--reasoning-parser=qwen3"],
+        ),
+        (
+            {"args": ["--tool_call_parser", "mine", "--reasoning-parser=own"]},
+            ["--tool_call_parser", "mine", "--reasoning-parser=own", HERMES[0]],
+        ),
+        (
+            {"args": ["--no-enable-auto-tool-choice"]},
+            ["--no-enable-auto-tool-choice", "--reasoning-parser=qwen3"],
+        ),
+    ],
+)
+def test_vllm_gets_the_parsers_that_the_user_has_not_named(fields, expected):
+    (child,) = converted(model("m", chatTemplate=HARBOUR, **fields))
+    assert [arg for arg in child["spec"]["args"] if not arg.startswith("--chat-template")] == expected
+
+
+def test_a_parser_that_the_release_lacks_is_not_named():
+    source = (
+        quirk_source("json-calls").replace("tool_call>", "function_call|>").replace("<function", "<|function")
+    )
+    manifest = model(
+        "m", chatTemplate=source.replace("\\n</function_call|>", "").replace("call|>\\n", "call|>")
+    )
+    conversion = convert_manifests(yaml.safe_dump(manifest), lossy=False)
+    assert "--tool-call-parser" not in conversion.text
+    assert conversion.notes == (
+        "m: this release of vLLM lacks --tool-call-parser=gigachat3: name a newer one in `image`",
+    )
+
+
+@pytest.mark.parametrize(("image", "has_parser"), [(None, False), ("ollama/ollama:0.24.0", True)])
+def test_a_modelfile_is_for_the_ollama_in_the_image(image, has_parser):
+    (child,) = converted(model("m", "OLlama", chatTemplate=quirk_source("tagged-arguments"), image=image))
+    assert ("\nPARSER " in child["spec"]["files"][0]["content"]) is has_parser
 
 
 def test_another_dialect_becomes_jinja_for_vllm():
@@ -66,6 +116,20 @@ def test_a_manifest_is_a_source_like_any_other():
             model("m", "OLlama", chatTemplate=template("t").replace("</t>", "{{ eos_token }}")),
             "specialTokens",
         ),
+        (
+            model("m", chatTemplate="chatml", args=["--tokenizer-mode", "mistral"]),
+            "can ignore the chat template",
+        ),
+        (
+            model("m", chatTemplate="chatml", image="vllm:latest", args=["--tokenizer_mode=auto"]),
+            "can ignore",
+        ),
+        (
+            model("m", chatTemplate=template("t"), args=["--chat-template-content-format=openai"]),
+            "format=string",
+        ),
+        (model("m", chatTemplate="gpt-oss", url="pvc://weights"), "lays out gpt-oss's chats by itself"),
+        (model("m", chatTemplate=MIXED), "fixTemplate"),
         (model("m", "Infinity", chatTemplate="chatml"), "VLLM or OLlama"),
         (model("m", chatTemplateUrl="cm://a"), "did you mean chatTemplateURL"),
         (model("m" * 41), "up to 40"),
@@ -80,7 +144,17 @@ def test_what_would_not_work_is_refused(manifest, cause):
         converted(manifest)
 
 
-def test_kubeais_probe_makes_ollama_render_the_declared_template(ollama, tmp_path):
+@pytest.fixture(params=["ollama-0.11", "ollama"])
+def any_ollama(request, tmp_path):
+    """With the folder in which it is `ollama`, as in its image."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/ollama").symlink_to(os.path.realpath(program(request.param)))
+    with servers.ollama(tmp_path, request.param) as server:
+        yield server, request.param == "ollama"
+
+
+def test_kubeais_probe_makes_ollama_render_the_declared_template(any_ollama, tmp_path):
+    ollama, has_renderers = any_ollama
     awkward = f'"""\n$(touch {tmp_path}/ran) `id` \' "'
     source = f"{{{{ {awkward!r} }}}}" + template("t")
     (child,) = converted(
@@ -99,9 +173,10 @@ def test_kubeais_probe_makes_ollama_render_the_declared_template(ollama, tmp_pat
     (tmp_path / "Base").write_text("FROM ./m.gguf\n")
     ollama.create("probe-base", tmp_path / "Base")
     env = {**os.environ, **ollama.env, **child["spec"]["env"], "BASH_ENV": str(tmp_path / "hook.sh")}
+    env["PATH"] = f"{tmp_path / 'bin'}:{env['PATH']}"
 
     def probe(base):
-        steps = f"{shlex.quote(program('ollama'))} cp {base} probed"
+        steps = f"ollama cp {base} probed"
         return subprocess.run(
             [program("bash"), "-c", steps], env=env, stdin=subprocess.DEVNULL, capture_output=True
         ).returncode
@@ -111,5 +186,9 @@ def test_kubeais_probe_makes_ollama_render_the_declared_template(ollama, tmp_pat
     parameters = post(f"{ollama.url}/api/show", {"model": "probed"})["parameters"]
     assert '$(id) \\"x\\"' in parameters and "512" in parameters
     assert not (tmp_path / "ran").exists()
+    if has_renderers:
+        (tmp_path / "Base").write_text("FROM ./m.gguf\nRENDERER gemma4\n")
+        ollama.create("probe-rendering", tmp_path / "Base")
+        assert probe("probe-rendering") == 1
     (tmp_path / "Modelfile").write_text('FROM probe-base\nTEMPLATE "{{ if }}"')
     assert probe("probe-base") == 1
