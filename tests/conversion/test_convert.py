@@ -208,7 +208,7 @@ def test_a_proof_gives_one_cause_and_a_diff_in_lines_that_fit(monkeypatch):
     assert max(map(len, proof.splitlines())) <= 80
     assert proof.count("merges") == 1
     assert (
-        "role order      different: Ollama merges neighbouring messages of one role\n"
+        "role order        different: Ollama merges neighbouring messages of one role\n"
         "    - …art|>user\\nQuestion 1<|im_end|>\\n<|im_start|>user\\nQuestion 2<|im_e…\n"
         "    + …art|>user\\nQuestion 1\\n\\nQuestion 2<|im_end|>\\n<|im_start|>assistan…\n"
     ) in proof

@@ -1,19 +1,27 @@
-"""The flags that we give vLLM, in its own parsers."""
+"""The flags that we give vLLM, in its own parsers and server."""
 
 import json
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
+
+import yaml
 
 import chatplate
 from chatplate.conversation import Request
+from chatplate.conversion.kubeai import convert_manifests
 from chatplate.conversion.vllm import parser_flags
+from tests.backends.test_vllm import _mistral_folder
 from tests.conversion.native import ARGUMENTS, THINKING, TOOL, native_call
+from tests.support.chats import chat
+from tests.support.cluster import model
 from tests.support.conversations import ASK
 from tests.support.corpus import corpus_texts
-from tests.support.reference import SPECIAL_TOKENS
-from tests.support.servers import program
+from tests.support.reference import SPECIAL_TOKENS, transformers_render
+from tests.support.servers import answers, free_port, post, program, running
+from tests.support.templates import HARBOUR
 
 
 def parsed(jobs, folder):
@@ -66,3 +74,28 @@ def test_each_parser_that_is_named_parses_the_templates_own_call(tmp_path):
     print(calling, named, len(jobs), *wrong.items(), sep="\n")
     assert wrong == {}
     assert named >= 0.7 * calling
+
+
+def test_vllm_uses_the_template_that_a_manifest_names(tmp_path):
+    """Left to guess, it would take Mistral's own tokenizer for this model, and give this template lists."""
+    source = (
+        HARBOUR
+        + "{% for m in messages if m.role == 'image' %}{% for part in m.content %}{% endfor %}{% endfor %}"
+    )
+    (folder := tmp_path / "model").mkdir()
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "<think>", "</think>"]
+    _mistral_folder(folder, special, "the model's own")
+    manifest = model("m", chatTemplate=source, image="vllm/vllm-openai:v0.33.0")
+    spec = yaml.safe_load(convert_manifests(yaml.safe_dump(manifest), lossy=False).text)["spec"]
+    (tmp_path / "chat_template.jinja").write_text(spec["files"][0]["content"])
+    args = [arg.replace("/etc/chatplate", str(tmp_path)) for arg in spec["args"]]
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [program("vllm"), "launch", "render", folder, "--port", port, *args]
+    with running(
+        command, lambda: answers(f"{url}/health") or time.sleep(0.5), {"HF_HUB_OFFLINE": "1"}, timeout=600
+    ):
+        ids = post(f"{url}/v1/chat/completions/render", {"messages": chat("SUAU"), "tools": [TOOL]})[
+            "token_ids"
+        ]
+    prompt = "".join(special[id] if id < 100 else chr(id - 100) for id in ids)  # the other ids are bytes
+    assert prompt == transformers_render(source, chat("SUAU"), tools=[TOOL], add_generation_prompt=True)

@@ -15,7 +15,10 @@ from tests.support.servers import post, program
 from tests.support.templates import HARBOUR
 
 TOKENS = {"specialTokens": {"bos_token": "<s>", "eos_token": "</s>"}}
-MIXED = "{% for m in messages %}{{ m.role }}: {% if m.role == 'user' %}{{ m.content[0].text }}{% else %}{{ m.content + '' }}{% endif %};{% endfor %}"
+MIXED = (
+    "{% for m in messages %}{{ m.role }}: "
+    "{% if m.role == 'user' %}{{ m.content[0].text }}{% else %}{{ m.content + '' }}{% endif %};{% endfor %}"
+)
 
 
 def converted(*documents):

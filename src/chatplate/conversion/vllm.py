@@ -96,7 +96,8 @@ def _reasoning_parser(format: Format) -> _Parser | None:
         return _Parser("deepseek_r1") if reasoning.opened else None
     if switch.default is False:
         return _Parser("deepseek_v3", _NEW) if switch.variable in ("thinking", "enable_thinking") else None
-    if switch.variable != "enable_thinking" or not switch.default:
+    # Hunyuan has Qwen3's switch, but writes no reasoning into a history, and has tags for its answer too.
+    if switch.variable != "enable_thinking" or not switch.default or not (reasoning.kept or reasoning.opened):
         return None
     return _Parser("qwen3", _NEW if reasoning.opened else ())  # the old one needs both tags in the reply
 
