@@ -50,7 +50,7 @@ def chats(number: int, length: int = 22, **more: Any) -> list[Json]:
 
 
 def history(size: int, reads_code: bool = False) -> Json:
-    """An agent's request of about this many bytes, with 12 tools. A result is some 400 bytes, or 3 KB of code."""
+    """An agent's request of about this many bytes, with 12 tools. Results are short, or 3 KB of code."""
     chance = random.Random(next(SEEDS))
     sessions = ([*agent_session(chance)][-1] for _ in count())
     first = next(sessions)
