@@ -132,6 +132,15 @@ def test_anthropic(server):
     assert (reply.content[0].text, reply.stop_reason) == (ANSWER, "end_turn")
 
 
+def test_anthropics_tool_runner(server):
+    """It asks the server to keep the conversation, and does without if it is refused in the right words."""
+    anthropic = pytest.importorskip("anthropic")
+    asked = {"model": "m", "max_tokens": 1024, "messages": [{"role": "user", "content": QUESTION}]}
+    with anthropic.Anthropic(base_url=server.url, api_key=KEY) as client:
+        runner = client.beta.messages.tool_runner(**asked, tools=[anthropic.beta_tool(tide)], stream=True)
+        assert runner.until_done().content[0].text == ANSWER
+
+
 @pytest.mark.parametrize("api", ["OpenAIResponsesModel", "OpenAIChatCompletionsModel"])
 def test_openai_agents(server, api):
     agents = pytest.importorskip("agents")

@@ -31,6 +31,8 @@ _BILLING_HEADER = "x-anthropic-billing-header:"
 
 
 def decode_anthropic(body: Body, intent: Intent = "reply") -> Request:
+    if body.get("thread"):
+        raise fault("thread", "nothing is stored here, so send the whole conversation in messages")
     required(body, "messages", list)
     turns = each(_messages, body, "messages")
     messages = [*chain.from_iterable(turns)]

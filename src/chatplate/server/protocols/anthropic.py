@@ -36,7 +36,7 @@ _SIGNATURE = "unsigned"
 class Messages(BlockProtocol):
     fields = PROMPT_FIELDS.union(
         """messages system output_config output_format context_management speed inference_geo diagnostics
-        user_profile_id workspace_id billing_policy""".split()
+        user_profile_id workspace_id billing_policy thread""".split()
     )
     aliases: ClassVar = {"stop_sequences": "stop"}
     defaults: ClassVar = {"mcp_servers": ([],)}
@@ -82,7 +82,9 @@ class Messages(BlockProtocol):
     @staticmethod
     def error(failure: Failure) -> dict[str, Any]:
         other = "api_error" if failure.status >= 500 else "invalid_request_error"
-        error = {"type": _ERROR_TYPES.get(failure.status, other), "message": failure.message}
+        error: dict[str, Any] = {"type": _ERROR_TYPES.get(failure.status, other), "message": failure.message}
+        if failure.param == "thread":  # on this code, the SDK's tool runner sends whole conversations instead
+            error["details"] = {"error_code": "thread_unsupported_request"}
         return {"type": "error", "error": error}
 
     def _head(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class BlockProtocol(Protocol):
             if isinstance(event, Text | Reasoning | Arguments):
                 if not blocks or blocks[-1].kind is not type(event):
                     blocks.append(Block(len(blocks), type(event)))
+                    self._drop_markers(event.text)
                 blocks[-1].texts.append(event.text)
                 if self._logprobs:
                     blocks[-1].logprobs += self._logprobs
@@ -49,6 +50,14 @@ class BlockProtocol(Protocol):
                 blocks.append(Block(len(blocks), Arguments, event.id, event.name))
             else:
                 self.finish = event
+
+    def _drop_markers(self, text: str) -> None:
+        """The tokens before a block's first text, such as </think>, are not the block's."""
+        count, missing = 0, len(text.encode())
+        while missing > 0 and count < len(self._logprobs):
+            count += 1
+            missing -= len(self._logprobs[-count].bytes)
+        del self._logprobs[: len(self._logprobs) - count]
 
     def feed(self, events: Batch) -> bytes:
         self.read(events)
