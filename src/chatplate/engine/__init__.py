@@ -2,5 +2,6 @@
 
 from chatplate.engine.program import Program, compile_source, compile_tree
 from chatplate.engine.runtime.functions import GENERATION_MARKS
+from chatplate.engine.runtime.sandbox import ForbiddenCallError
 
-__all__ = ["GENERATION_MARKS", "Program", "compile_source", "compile_tree"]
+__all__ = ["GENERATION_MARKS", "ForbiddenCallError", "Program", "compile_source", "compile_tree"]

@@ -7,7 +7,12 @@ from typing import Any
 from jinja2 import Undefined
 from jinja2.filters import do_attr
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEscapeFormatter, SandboxedFormatter
+from jinja2.sandbox import (
+    ImmutableSandboxedEnvironment,
+    SandboxedEscapeFormatter,
+    SandboxedFormatter,
+    modifies_known_mutable,
+)
 from markupsafe import Markup
 
 from chatplate.engine.limits import allocate, meter, scan, spend
@@ -17,6 +22,7 @@ from chatplate.engine.runtime.functions import GLOBALS, SELF_ACCOUNTING
 from chatplate.engine.runtime.json_text import to_json
 from chatplate.engine.runtime.namespace import Namespace, is_field_name
 from chatplate.engine.runtime.operators import contains
+from chatplate.errors import SandboxError
 
 _LOOKUP_STEPS = 96
 _CALL_STEPS = 160
@@ -33,6 +39,10 @@ _EACH_ITEM = frozenset(
     "urlencode".split()
 )
 _LAZY = frozenset({"batch", "slice", "unique"})
+
+
+class ForbiddenCallError(SandboxError):
+    """The template called a method that changes a list or a dict, as llama.cpp's Jinja would let it."""
 
 
 class _Formatter(SandboxedFormatter):
@@ -90,6 +100,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if type(obj) is Namespace and isinstance(argument, str):
             return self.getattr(obj, argument)
         return super().getitem(obj, argument)
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> Undefined:
+        if not modifies_known_mutable(obj, attribute):
+            return super().unsafe_undefined(obj, attribute)
+        cause = f"{attribute}() would change a {type(obj).__name__}, which transformers' sandbox forbids"
+        return Undefined(cause, obj, attribute, ForbiddenCallError)  # type: ignore[arg-type]
 
     def _attribute_filter(self, obj: Any, name: str) -> Any:
         return self.getattr(obj, name) if type(obj) is Namespace else do_attr(self, obj, name)
