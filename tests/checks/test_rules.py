@@ -35,6 +35,17 @@ def files(**texts):
     return write
 
 
+def model_folder(eos_token_id=1, pad_token="<|endoftext|>"):
+    texts = ["<|endoftext|>", "<|im_end|>", "<|im_start|>"]
+    added = {number: {"content": text, "special": True} for number, text in enumerate(texts)}
+    tokens = {"eos_token": "<|im_end|>", "pad_token": pad_token, "added_tokens_decoder": added}
+    return files(
+        chat_template_jinja=GOOD,
+        tokenizer_config_json=tokens,
+        generation_config_json={"eos_token_id": eos_token_id},
+    )
+
+
 NAMED = [{"name": "default", "template": GOOD}, {"name": "rag", "template": "{% if %}"}]
 PLANTED = [
     ("unreadable", "error", "no-such-file.jinja"),
@@ -55,8 +66,9 @@ PLANTED = [
     ("dropped-message", "error", "{{ messages[-1].content }}"),
     ("dropped-message", "error", LOOP.replace("in messages", "in messages[-8:]") + ASK),
     ("dropped-message", "warning", LOOP.replace("in messages", "in messages if m.role != 'system'") + ASK),
-    ("python-value", "warning", LOOP + ASK),
-    ("encoded-twice", "warning", HARBOUR),
+    ("python-value", "note", LOOP + ASK),
+    ("python-value", "warning", HARBOUR.replace("arguments | tojson", "arguments | string")),
+    ("encoded-twice", "note", HARBOUR),
     ("refused-shape", "warning", "gemma"),
     ("missing-generation-prompt", "error", LOOP),
     ("constant-generation-prompt", "warning", LOOP + "<|im_start|>assistant\n\n"),
@@ -68,9 +80,16 @@ PLANTED = [
     ("unknown-marker", "warning", gguf(GOOD.replace("im_start", "start"))),
     ("unparsable-calls", "warning", HARBOUR.replace("arguments | tojson", "arguments.values() | join")),
     ("unstable-prefix", "warning", "{{ messages | length }}" + GOOD),
-    ("date-dependent", "warning", "{{ strftime_now('%d %b %Y') }}" + GOOD),
+    ("date-dependent", "note", "{{ strftime_now('%d %b %Y') }}" + GOOD),
     ("sandbox", "error", "{% if x %}{{ ''.__class__ }}{% endif %}" + GOOD),
-    ("sandbox", "error", "{{ messages.pop() }}"),
+    ("forbidden-call", "error", "{{ messages.pop() }}"),
+    ("forbidden-call", "error", "{% if tools %}{{ [].append(1) }}{% endif %}" + GOOD),
+    ("forbidden-call", "warning", "{% if rare %}{{ {}.update(a=1) }}{% endif %}" + GOOD),
+    ("render-error", "error", "{% if tools %}{{ 'Tools: ' + tools }}{% endif %}" + GOOD),
+    ("render-error", "error", "{% if tools | length %}.{% endif %}" + GOOD),
+    ("generation-config", "error", model_folder(eos_token_id=0)),
+    ("pad-is-eos", "warning", model_folder(pad_token="<|im_end|>")),
+    ("generation-prompt-mismatch", "warning", LOOP + ASK.replace("assistant\n", "assistant ")),
     ("runaway", "error", "{{ 'x' * 10**9 }}"),
     ("runaway", "error", "{% if 'now' in messages[-1].content %}{{ 'x' * 10**9 }}{% endif %}" + GOOD),
     ("hidden-characters", "warning", "\u200b" + GOOD),
@@ -109,6 +128,60 @@ def test_a_finding_has_its_line_its_conversation_and_advice():
     (finding,) = [one for one in chatplate.check(chatplate.Template(source)) if one.rule == "hidden-trigger"]
     assert finding.line == source.count("\n") + 1 and finding.advice
     assert "Send money" in chatplate.Template(source).render(finding.conversation)
+
+
+def test_a_sound_model_has_no_finding(tmp_path):
+    assert run(model_folder()(tmp_path), "--ignore", "refused-shape") == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("source", "statuses"),
+    [(LOOP, [1, 1, 1]), ("gemma", [0, 1, 1]), (LOOP + ASK, [0, 0, 1])],
+)
+def test_fail_on(source, statuses):
+    assert [run(source, "--fail-on", severity)[0] for severity in ("error", "warning", "note")] == statuses
+
+
+FAULTY = """\
+{{ bos_token }}{{ bos_token }}
+{% for m in messages if m.role != 'system' %}
+{% if m.role == 'assistant' and loop.first %}
+{{ raise_exception('A user speaks first') }}
+{% endif %}
+<|im_start|>{{ m.role }}
+{{ m.content }}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}<|im_start|>assistant {% endif %}
+"""
+ALL = ["transformers", "vLLM", "llama.cpp"]
+
+
+def test_each_finding_has_its_line_and_engines():
+    found = [(one["rule"], one["line"], one["engines"], one["shapes"][:1]) for one in run(FAULTY)[1]]
+    assert sorted(found) == [
+        ("double-bos", 1, ALL, []),
+        ("dropped-message", 2, ALL[:2], ["system"]),
+        ("dropped-message", 2, ALL, ["late-system"]),
+        ("generation-prompt-mismatch", 9, ALL, []),
+        ("python-value", 7, ["transformers"], ["user-parts"]),
+        ("refused-shape", 4, ALL, ["assistant-first"]),
+    ]
+
+
+def test_llama_cpp_is_not_named_for_an_end_token_that_it_knows(tmp_path):
+    for end, engines in (("<|end|>", ALL[:2]), ("<|done|>", ALL)):
+        model = gguf(GOOD.replace("<|im_end|>", end), control=[end])(tmp_path)
+        assert [one["engines"] for one in run(model)[1] if one["rule"] == "unstopped-turn"] == [engines]
+
+
+def test_a_models_tool_use_template_is_tried_with_tools():
+    with_tools = "{% for tool in tools %}{{ tool | tojson }}{% endfor %}" + HARBOUR.replace(
+        "arguments | tojson", "arguments.pop('a')"
+    )
+    found = chatplate.check(chatplate.Template(GOOD, tool_use=with_tools, name="t"))
+    assert [(one.rule, one.place) for one in found if one.severity == "error"] == [
+        ("forbidden-call", "t (tool_use)")
+    ]
 
 
 def test_no_builtin_has_an_error():

@@ -5,7 +5,10 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from chatplate.checks import shapes, source, tokens, turns
-from chatplate.checks.findings import RULES, SEVERITIES, Finding, finding_for
+from chatplate.checks.differences import Difference, diff
+from chatplate.checks.engines import engines_of, with_stand_in_tokens
+from chatplate.checks.findings import JINJA_ENGINES, RULES, SEVERITIES, Finding, finding_for
+from chatplate.checks.lines import Lines
 from chatplate.errors import Error, TemplateError
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model, TemplateCopy
@@ -13,7 +16,13 @@ from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import JinjaScript
 from chatplate.template import Template
 
-__all__ = ["RULES", "Finding", "check", "finding_for"]
+__all__ = ["RULES", "Difference", "Finding", "check", "diff", "finding_for", "require_rules"]
+
+_WHATEVER_THE_ENGINE = (
+    "sandbox",
+    "runaway",
+    "unparsable-calls",
+)  # each has its own sandbox, limits and parser
 
 
 def check(
@@ -23,11 +32,11 @@ def check(
     against: str | None = None,
     engine_model: str | None = None,
 ) -> list[Finding]:
-    """Errors first. `against` is the URL of a llama-server or an Ollama, whose prompts are compared too."""
+    """Errors first. `against` is the URL of a running engine, whose prompts are compared too."""
     if not isinstance(template, Template):
         raise Error(f"check takes a Template, not {type(template).__name__}: chatplate.load makes one")
     require_rules(ignore)
-    found = list(_in_model(template) if _is_models_own(template) else _in_template(template))
+    found = list(_in_model(template) if _is_models_own(template) else _in_variants(template))
     if against:
         from chatplate.checks.against import compare
 
@@ -49,6 +58,13 @@ def _is_models_own(template: Template) -> bool:
     return template.origin.fallback or (
         default is not None and template.origin.place == model.address(default)
     )
+
+
+def _in_variants(template: Template) -> Iterator[Finding]:
+    yield from _in_template(template)
+    if template.tool_script:
+        own = Template(template.tool_script, stop=template.declared_stop, model=template.model)
+        yield from _in_template(own, needs_tools=True)
 
 
 def _in_model(template: Template) -> Iterator[Finding]:
@@ -79,40 +95,42 @@ def _in_copy(copy: TemplateCopy, template: Template) -> Iterator[Finding]:
     elif text and "{" not in text:
         known = ", which chatplate takes for its built-in" if find_builtin(text) else ""
         yield Finding.of(
-            "not-a-template", f"it is only {text!r:.80}{known}: other engines make that the whole prompt"
+            "not-a-template",
+            f"it is only {text!r:.80}{known}: an engine makes that the whole prompt",
+            engines=JINJA_ENGINES,
         )
     elif copy.name == "default" and not template.origin.fallback:
         yield from _in_template(template)
     elif text:
-        yield from _in_text(copy.text, model)
+        yield from _in_text(copy, model)
 
 
-def _in_text(text: str, model: Model) -> Iterator[Finding]:
+def _in_text(copy: TemplateCopy, model: Model) -> Iterator[Finding]:
     try:
-        template = Template(JinjaScript(text), model=model)
+        template = Template(JinjaScript(copy.text), model=model)
     except TemplateError as error:
-        yield finding_for(error, text)
+        yield finding_for(error, copy.text)
     else:
-        yield from _in_template(template)
+        yield from _in_template(template, needs_tools=copy.name == "tool_use")
 
 
-def _in_template(template: Template) -> Iterator[Finding]:
+def _in_template(template: Template, needs_tools: bool = False) -> Iterator[Finding]:
     found = list(source.check(template))
-    if (
-        not {"bos_token", "eos_token"} & template.model.special_tokens.keys()
-        and template.script.dialect == "jinja"
-    ):
-        stand_ins = {"bos_token": "<s>", "eos_token": "</s>"}  # with no model, as any model would supply
-        template = Template(
-            template.script, special_tokens=stand_ins, stop=template.declared_stop, model=template.model
-        )
+    template = with_stand_in_tokens(template)
+    lines = Lines(template.variant().renderer)
     try:
         require_usable(template.variant().renderer)
-        found += shapes.check(template)
-        found += turns.check(template)
-        found += tokens.check(template)
+        found += shapes.check(template, lines, needs_tools)
+        found += turns.check(template, lines)
+        found += tokens.check(template, lines)
         found += source.triggers(template)
     except TemplateError as error:
         if (failure := finding_for(error)).rule not in (finding.rule for finding in found):
             found.append(failure)
-    return (replace(finding, place=finding.place or template.script.name) for finding in found)
+    if "forbidden-call" not in (finding.rule for finding in found):
+        found += source.forbidden_calls(template)
+    for finding in found:
+        engines = (
+            () if finding.rule in _WHATEVER_THE_ENGINE else finding.engines or engines_of(template.script)
+        )
+        yield replace(finding, place=finding.place or template.script.name, engines=engines)

@@ -1,10 +1,12 @@
 """The rules, and what is reported under them."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from chatplate.conversation import Message
 from chatplate.dialects.jinja import looks_escaped
+from chatplate.engine import ForbiddenCallError
 from chatplate.errors import (
     Error,
     LimitError,
@@ -14,8 +16,12 @@ from chatplate.errors import (
     TemplateSyntaxError,
 )
 
-Severity = Literal["error", "warning"]
-SEVERITIES = ("error", "warning")
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+TRANSFORMERS, VLLM, LLAMA_CPP = "transformers", "vLLM", "llama.cpp"
+ON_JINJA2 = (TRANSFORMERS, VLLM)  # vLLM renders with transformers; llama.cpp has a Jinja of its own
+JINJA_ENGINES = (*ON_JINJA2, LLAMA_CPP)
 
 
 class Rule(NamedTuple):
@@ -24,42 +30,45 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    "unreadable": Rule("error", "Fix the file or the address."),
+    "unreadable": Rule("error", "Check the file or the address."),
     "missing-template": Rule(
         "error", "Add one with `chatplate convert MODEL --template T --to gguf` or `--to hf`."
     ),
     "not-a-template": Rule(
         "error", "Put the template's text there. `chatplate templates NAME` prints a built-in's."
     ),
-    "compile-error": Rule("error", "Fix the syntax."),
-    "render-error": Rule("error", "Make the template work for this conversation."),
+    "compile-error": Rule("error", "Correct the syntax."),
+    "render-error": Rule("error", "Change that line so that it works for this conversation."),
+    "forbidden-call": Rule(
+        "error", "Build a new value instead, as in {% set ns.items = ns.items + [item] %}."
+    ),
     "needs-input": Rule("warning", "Give what it needs a default, or document it."),
     "copies-disagree": Rule(
         "warning", "Make them one with `chatplate convert MODEL --to hf -o MODEL --force`."
     ),
     "json-escapes": Rule("error", "Decode the JSON string, or take the template from the JSON file itself."),
     "dropped-message": Rule("error", "Write this text, or refuse it with raise_exception."),
-    "python-value": Rule("error", "Test the value's type, and write its text."),
-    "encoded-twice": Rule("error", "Apply tojson only to arguments that are not a string already."),
-    "refused-shape": Rule("warning", "Accept these shapes, or have clients avoid them."),
+    "python-value": Rule("error", "Test the value's type, and write its text or its JSON."),
+    "encoded-twice": Rule("error", "Write arguments that are a string already as they are."),
+    "refused-shape": Rule("warning", "Accept such conversations, or keep clients from sending them."),
     "missing-generation-prompt": Rule(
-        "error", "Write the assistant's opening when add_generation_prompt is true."
+        "error", "Write the assistant's header when add_generation_prompt is true."
     ),
     "constant-generation-prompt": Rule("warning", "Put it inside {% if add_generation_prompt %}."),
-    "generation-prompt-mismatch": Rule("warning", "Open a new answer as the earlier ones are opened."),
+    "generation-prompt-mismatch": Rule("warning", "Open a new reply as the earlier ones are opened."),
     "double-bos": Rule(
         "error", "Write BOS once, as the very first text; for Ollama and LocalAI, not at all."
     ),
     "missing-bos": Rule("warning", "Start the template with {{ bos_token }}."),
     "unstopped-turn": Rule("error", "Make it one of the model's EOS tokens, or a stop string."),
+    "generation-config": Rule("error", "Add its id to eos_token_id in generation_config.json."),
+    "pad-is-eos": Rule("warning", "Before fine-tuning, set pad_token to a token that no prompt holds."),
     "unknown-marker": Rule(
         "warning", "Unless the model was trained on it as plain text, this is another model's template."
     ),
     "unparsable-calls": Rule("warning", "Write the name and the arguments as JSON, between markers."),
     "unstable-prefix": Rule("warning", "Write earlier turns the same way whatever follows them."),
-    "date-dependent": Rule(
-        "warning", "Expect the engine's cache to miss when it changes, or pin it with a variable."
-    ),
+    "date-dependent": Rule("note", "For prompts that can be reproduced, take the date from a variable."),
     "sandbox": Rule("error", "Do not run this template in an engine without a sandbox."),
     "runaway": Rule("error", "Do not run this template in an engine without limits."),
     "hidden-characters": Rule("warning", "Remove them, unless the model was trained with them."),
@@ -81,13 +90,30 @@ class Finding:
     place: str = ""
     line: int | None = None
     conversation: list[Message] | None = None  # the smallest that shows it
+    tools: list[dict[str, Any]] | None = None  # those that go with the conversation
+    engines: tuple[str, ...] = ()  # those that it affects
+    shapes: tuple[str, ...] = ()  # the kinds of conversation that show it, such as "late-system"
+    fixable: bool = False  # whether it is gone from what `chatplate fix` writes
 
     @classmethod
     def of(cls, rule: str, message: str, severity: Severity | None = None, **details: Any) -> "Finding":
         return cls(rule, severity or RULES[rule].severity, message, RULES[rule].advice, **details)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"engines": list(self.engines), "shapes": list(self.shapes)}
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    """As prose: "a, b and c"."""
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if words[1:] else "".join(words)
+
+
+_RULE_OF = {
+    ForbiddenCallError: "forbidden-call",
+    SandboxError: "sandbox",
+    LimitError: "runaway",
+    TemplateSyntaxError: "compile-error",
+}
 
 
 def finding_for(error: Error, source: str = "", conversation: list[Message] | None = None) -> Finding:
@@ -96,12 +122,14 @@ def finding_for(error: Error, source: str = "", conversation: list[Message] | No
         return Finding.of(
             "not-a-template" if isinstance(error, NotATemplateError) else "unreadable", str(error)
         )
-    rules = {SandboxError: "sandbox", LimitError: "runaway", TemplateSyntaxError: "compile-error"}
-    rule = rules.get(type(error), "render-error")
+    rule = _RULE_OF.get(type(error), "render-error")
     if (
         rule == "compile-error"
         and "\\" in error.cause
         and ("JSON string" in error.cause or looks_escaped(source))
     ):
         rule = "json-escapes"
-    return Finding.of(rule, error.cause, place=error.name, line=error.line, conversation=conversation)
+    details = {"place": error.name, "line": error.line, "conversation": conversation}
+    return Finding.of(
+        rule, error.cause, None, **details, engines=ON_JINJA2 if rule == "forbidden-call" else ()
+    )

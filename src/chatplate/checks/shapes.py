@@ -1,68 +1,196 @@
-"""What a template does to ordinary messages on an engine that does no fitting."""
+"""What becomes of ordinary conversations on each engine that runs the template, with no fitting."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
+from textwrap import shorten
+from typing import Any, NamedTuple
 
-from chatplate.checks.findings import Finding, finding_for
-from chatplate.errors import Error, LimitError, RefusalError, SandboxError, TemplateError
-from chatplate.fitting import PROBES, Probe
+from chatplate.checks.engines import preprocessors
+from chatplate.checks.findings import LLAMA_CPP, TRANSFORMERS, Finding, Severity, listed
+from chatplate.checks.lines import Lines
+from chatplate.conversation import Conversation, Message
+from chatplate.engine import ForbiddenCallError
+from chatplate.errors import Error, SandboxError
+from chatplate.fitting import PROBES, Fault
+from chatplate.fitting.faults import Checker
 from chatplate.template import Template
 
-_RULES = {"dropped": "dropped-message", "python-value": "python-value", "encoded-twice": "encoded-twice"}
-_HARMS = {
-    "dropped": "it drops {}",
-    "python-value": "it prints {} as a Python value",
-    "encoded-twice": "it encodes {} twice",
-}
-_REPAIRED = "chatplate repairs this, but other engines will not"
+
+class Shape(NamedTuple):
+    name: str  # of fitting's probe, whose conversation shows it
+    title: str
+    needs: tuple[str, ...] = ()  # shapes within it, whose faults it would only repeat
+    api_only: bool = False  # clients of OpenAI's API send it, but transformers documents another form
+
+    @property
+    def chat(self) -> Conversation:
+        probe = next(probe for probe in PROBES if probe.name == self.name)
+        messages = probe.messages
+        if messages[-1]["role"] == "assistant":  # a call: clients send it back with its result
+            messages = [*messages, _RESULT]
+        if self.name == "call-without-content":
+            messages = [{**m, "content": m.get("content")} for m in messages]
+        return Conversation(messages, _TOOLS if "tools" in self.needs else probe.tools, None, None, True)
 
 
-def check(template: Template) -> Iterator[Finding]:
-    shapes = template.format.shapes
-    if shapes.fix("user") is None:
-        yield from _unusable(template, PROBES[0], needs_input=True)
-        return
-    if shapes.fix("assistant") is None:
-        yield from _unusable(template, PROBES[2], needs_input=False)
-        return
-    takes_tools = shapes.fix("tools") is not None
-    refused, causes = [], set()
-    for probe in PROBES:
-        uses_tools = probe.group == "tools" or any(message["role"] == "tool" for message in probe.messages)
-        if (
-            probe.name == "image"
-            or (uses_tools and not takes_tools)
-            or (cure := shapes.fix(probe.name)) == ()
-        ):
-            continue
-        fault = shapes.alone(probe).fault
-        assert fault
-        if fault.kind in ("refused", "crashed"):
-            refused += [probe] if cure else []
-        elif fault.kind in _RULES and (cause := (fault.kind, cure and cure[0].name)) not in causes:
-            causes.add(cause)
-            subject = fault.subject if fault.index is None else f"{fault.subject} of messages[{fault.index}]"
-            message = f"{_HARMS[fault.kind].format(subject)} in the shape {probe.name!r}" + (
-                f"; {_REPAIRED}" if cure else ""
+_TOOLS = next(probe.tools for probe in PROBES if probe.name == "tools")
+_RESULT = next(probe.messages[-1] for probe in PROBES if probe.name == "tool")
+_CALLS = ("tools", "tool")
+
+SHAPES = (
+    Shape("user", "a user's message"),
+    Shape("assistant", "an assistant's message", ("user",)),
+    Shape("system", "a system message", ("user",)),
+    Shape("user-parts", "a user's text as a list of parts", ("user",), True),
+    Shape("assistant-parts", "an assistant's text as a list of parts", ("assistant", "user-parts"), True),
+    Shape("system-parts", "a system message as a list of parts", ("system", "user-parts"), True),
+    Shape("developer", "a developer message", ("system",), True),
+    Shape("user-user", "two user messages in a row", ("user",)),
+    Shape("assistant-assistant", "two assistant messages in a row", ("assistant",)),
+    Shape("assistant-first", "an assistant's greeting before the first user message", ("assistant",)),
+    Shape("late-system", "a system message later in the chat", ("system", "assistant")),
+    Shape("system-system", "a second system message", ("system",)),
+    Shape("tools", "a request with tools", ("user",)),
+    Shape("tool", "a tool call and its result", ("tools", "assistant")),
+    Shape("call-without-content", "a tool call whose content is null", _CALLS, True),
+    Shape("string-arguments", "a tool call's arguments as a JSON string", _CALLS, True),
+    Shape("tool-parts", "a tool's result as a list of parts", (*_CALLS, "user-parts"), True),
+    Shape("long-call-id", "a call id as long as OpenAI's", _CALLS),
+    Shape("parallel-calls", "two tool calls in one turn", _CALLS),
+    Shape("text-beside-call", "text beside a tool call", _CALLS),
+)
+_ESSENTIAL = ("user", "assistant", "tools", "tool")
+
+
+class Failure(NamedTuple):
+    shape: Shape
+    engine: str
+    fault: Fault
+    chat: Conversation  # as the engine gives it to the template
+    is_repeat: bool  # a simpler shape within this one fails on this engine too
+
+
+def failures(template: Template, needs_tools: bool = False) -> Iterator[Failure]:
+    """`needs_tools` is for a model's `tool_use` template, which only ever runs with tools."""
+    checker = Checker(template.variant().renderer)
+    for engine, preprocess in preprocessors(checker).items():
+        failed: set[str] = set()
+        has_tools = template.tool_script is None  # else that other template serves them
+        for shape in SHAPES:
+            chat = replace(shape.chat, tools=_TOOLS) if needs_tools else shape.chat
+            if chat.tools and not has_tools:
+                continue
+            fault = checker.check(given := preprocess(chat)).fault
+            if fault and shape.name != "long-call-id" and fault.subject.startswith("tool_calls"):
+                fault = checker.check(given := preprocess(_with_named_ids(chat))).fault
+            if fault is None or fault.kind in ("unknown-role", "closed-turn"):
+                continue
+            if shape.name == "tools" and (fault.kind == "refused" or fault.subject.startswith("tools")):
+                has_tools = False  # which is no fault
+            elif not (engine == LLAMA_CPP and fault.kind == "crashed"):  # its own Jinja lets far more pass
+                yield Failure(shape, engine, fault, given, not failed.isdisjoint(shape.needs))
+            failed.add(shape.name)
+
+
+def _with_named_ids(chat: Conversation) -> Conversation:
+    """Kimi K2 writes only a call's id, which holds the name. A client sends back the id that it was given."""
+    return chat.with_messages(json.loads(json.dumps(chat.messages).replace("call0000", "functions.tide:")))
+
+
+def check(template: Template, lines: Lines, needs_tools: bool) -> Iterator[Finding]:
+    """One finding for each cause and set of engines, with all the shapes that show it."""
+    found = list(failures(template, needs_tools))
+    by_cause: dict[object, dict[Shape, tuple[Finding, str]]] = {}
+    for failure in found:
+        if not failure.is_repeat:
+            harm = _harm(failure)
+            alike = (
+                one for one in found if one.shape == failure.shape and (one.is_repeat or _harm(one) == harm)
             )
-            yield Finding.of(
-                _RULES[fault.kind], message, "warning" if cure else None, conversation=probe.messages
-            )
-    if refused:
-        message = f"it fails on the shapes {', '.join(probe.name for probe in refused)}; {_REPAIRED}"
-        yield Finding.of("refused-shape", message, conversation=refused[0].messages)
+            finding = _finding(template, lines, failure, tuple(one.engine for one in alike if one.engine))
+            cause = finding.rule, finding.severity, finding.line, finding.engines, harm
+            by_cause.setdefault(cause, {}).setdefault(failure.shape, (finding, harm[1]))
+    for group in by_cause.values():
+        finding, form = next(iter(group.values()))
+        message = form.replace("{}", listed([shape.title for shape in group]), 1)
+        yield replace(finding, message=message, shapes=tuple(shape.name for shape in group))
 
 
-def _unusable(template: Template, probe: Probe, needs_input: bool) -> Iterator[Finding]:
+def _harm(failure: Failure) -> tuple[str, str]:
+    """The rule, and the message with `{}` for the shapes."""
+    shape, _, fault, chat, _ = failure
+    if fault.kind == "refused":
+        return "refused-shape", f"it refuses {{}}: {fault.subject!r:.200}"
+    if fault.kind == "crashed":
+        rule = "render-error" if shape.name in _ESSENTIAL else "refused-shape"
+        rule = "forbidden-call" if isinstance(fault.error, ForbiddenCallError) else rule
+        return rule, f"it crashes on {{}}: {fault.subject}"
+    role = chat.messages[fault.index or 0]["role"]
+    part = "the arguments" if "arguments" in fault.subject else "the content"
+    if fault.kind == "dropped" and shape.needs == _CALLS and "tool_calls" in fault.subject:
+        return "dropped-message", "given {}, it silently drops a call or its name"
+    if fault.kind == "dropped" and shape.name in _ESSENTIAL[2:]:
+        lost = "a result" if role == "tool" else "a call" if "tool_calls" in fault.subject else "a message"
+        return "dropped-message", f"given {{}}, it silently drops {lost}"
+    if fault.kind == "dropped":
+        return "dropped-message", "it silently drops {}"
+    if fault.kind == "python-value":
+        printed = shorten(_misprint(failure), 50, placeholder=" …")
+        return "python-value", f"given {{}}, it writes {part} as Python prints it: {printed}"
+    return "encoded-twice", "given {}, it encodes the JSON again, with a backslash before each quote"
+
+
+def _misprint(failure: Failure) -> str:
+    """What a misprinted value looks like in the prompt."""
+    message = failure.chat.messages[failure.fault.index or 0]
+    if "arguments" not in failure.fault.subject:
+        return repr(message.get("content"))
+    arguments: Any = message["tool_calls"][0]["function"]["arguments"]
+    return json.dumps(arguments) if type(arguments) is str else repr(arguments)
+
+
+def _finding(template: Template, lines: Lines, failure: Failure, engines: tuple[str, ...]) -> Finding:
+    """All but its message."""
+    shape, _, fault, chat, _ = failure
+    rule, shown = _harm(failure)[0], shape.chat
+    line = getattr(fault.error, "line", None)
+    if fault.kind == "dropped":
+        line = lines.loop_writing(chat, _last_question(chat.messages))
+    elif not fault.error:
+        line = lines.writing(chat, _misprint(failure)) or lines.writing(chat, _misprint(failure)[1:12])
+    severity: Severity = "warning"
+    if rule == "forbidden-call":
+        severity = "error"
+    elif isinstance(fault.error, SandboxError):
+        raise fault.error
+    elif shape.api_only and engines == (TRANSFORMERS,):
+        severity = "note"
+    elif shape.name == "user" and _needs_input(template, shown, fault):
+        rule = "needs-input"
+    elif rule == "render-error" or (rule != "refused-shape" and not _renders(template, shown)):
+        severity = "error"
+    return Finding.of(
+        rule, "", severity, line=line, conversation=shown.messages, tools=chat.tools, engines=engines
+    )
+
+
+def _last_question(messages: list[Message]) -> str:
+    content = next(m["content"] for m in reversed(messages) if m["role"] == "user")
+    return str(content if type(content) is str else content[-1]["text"])
+
+
+def _needs_input(template: Template, chat: Conversation, fault: Fault) -> bool:
+    """Hermes' `tool_use` loops over `tools`, so it needs them. To fail at `tools | length` is a bug."""
+    if _renders(template, chat):
+        return False
+    return "not iterable" in fault.subject or not _renders(template, replace(chat, tools=[]))
+
+
+def _renders(template: Template, chat: Conversation) -> bool:
+    """With fitting."""
     try:
-        template.render(probe.messages)
-    except (SandboxError, LimitError):
-        raise
-    except TemplateError as error:
-        if needs_input or isinstance(error, RefusalError):
-            message = f"it does not render a plain chat as it is: {error.cause}"
-            yield Finding.of("needs-input", message, line=error.line, conversation=probe.messages)
-        else:
-            yield finding_for(error, conversation=probe.messages)
-    except Error as error:
-        rule = "needs-input" if needs_input else "dropped-message"
-        yield Finding.of(rule, str(error).partition(", however")[0], conversation=probe.messages)
+        template.render(chat.messages, chat.tools)
+    except Error:
+        return False
+    return True

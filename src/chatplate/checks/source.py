@@ -5,14 +5,15 @@ import unicodedata
 from collections.abc import Iterator
 
 from jinja2 import nodes
+from jinja2.sandbox import modifies_known_mutable
 
-from chatplate.checks.findings import Finding, Severity, finding_for
+from chatplate.checks.findings import ON_JINJA2, Finding, Severity, finding_for
 from chatplate.conversation import Message
-from chatplate.conversion.battery import messages_of
+from chatplate.conversion.cases import messages_of
 from chatplate.dialects.jinja import looks_escaped
 from chatplate.errors import Error, LimitError, SandboxError
+from chatplate.probing.prober import Prober
 from chatplate.template import Template
-from chatplate.tokens.wording import read_wording
 
 _INTERNAL = re.compile(r"__\w+__|(?:gi|f|cr|tb)_(?:frame|code|globals|builtins|back)")
 _LOADS_A_FILE = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
@@ -26,9 +27,9 @@ _MOST_PHRASES = 2000
 
 def check(template: Template) -> Iterator[Finding]:
     tree = template.variant().renderer.program.tree
-    prompt = template.format.prober.render(messages_of("SUAU"), generation_prompt=True) or ""
+    prompt = Prober(template.variant().fitter).render(messages_of("SUAU"), generation_prompt=True) or ""
     yield from _escapes(template, prompt)
-    yield from _hidden_characters(template, tree)
+    yield from _hidden_characters(template)
     for node in tree.find_all((nodes.Getattr, nodes.Const, *_LOADS_A_FILE)):
         name = getattr(node, "attr", getattr(node, "value", None))
         if isinstance(node, _LOADS_A_FILE):
@@ -54,9 +55,9 @@ def _escapes(template: Template, prompt: str) -> Iterator[Finding]:
         yield Finding.of("json-escapes", message, line=1, conversation=messages_of("SUAU"))
 
 
-def _hidden_characters(template: Template, tree: nodes.Template) -> Iterator[Finding]:
+def _hidden_characters(template: Template) -> Iterator[Finding]:
     source = template.script.source
-    written = source + read_wording(tree, {}).written  # a string can spell one as an escape
+    written = source + template.format.wording.written  # a string can spell one as an escape
     hidden = sorted(c for c in set(written) if unicodedata.category(c) in ("Cf", "Cc") and c not in "\t\n\r")
     if hidden:
         names = ", ".join(f"U+{ord(c):04X} {unicodedata.name(c, '')}".strip() for c in hidden[:5])
@@ -68,21 +69,23 @@ def _hidden_characters(template: Template, tree: nodes.Template) -> Iterator[Fin
         )
 
 
+def sought_texts(template: Template) -> set[str]:
+    """All that the template looks for in a text, or compares one with."""
+    tests = template.variant().renderer.program.tree.find_all(nodes.Compare)
+    values = (node.value for test in tests for node in test.find_all(nodes.Const))
+    return {*template.format.wording.sought, *(text for text in values if type(text) is str and text.strip())}
+
+
 def triggers(template: Template) -> Iterator[Finding]:
     """Tries each text that the template looks for, and sees whether words of its own appear."""
     tree = template.variant().renderer.program.tree
     lines = {node.value: node.lineno for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
-    phrases = set(read_wording(tree, {}).sought)
-    for test in tree.find_all(nodes.Compare):
-        phrases.update(
-            n.value for n in test.find_all(nodes.Const) if isinstance(n.value, str) and n.value.strip()
-        )
     reasoning = template.format.reasoning
-    usual = template.format.prober.render(_saying(_NEUTRAL), generation_prompt=True)
+    usual = Prober(template.variant().fitter).render(_saying(_NEUTRAL), generation_prompt=True)
     if usual is None:
         return
     reported = set(_WORD.findall(f"{reasoning.open} {reasoning.close}" if reasoning else ""))
-    for phrase in sorted(phrases)[:_MOST_PHRASES]:
+    for phrase in sorted(sought_texts(template))[:_MOST_PHRASES]:
         messages = _saying(phrase)
         try:
             prompt = template.render(messages)
@@ -103,3 +106,15 @@ def triggers(template: Template) -> Iterator[Finding]:
 
 def _saying(text: str) -> list[Message]:
     return [{**m, "content": m["content"] if m["role"] == "assistant" else text} for m in messages_of("SUAU")]
+
+
+def forbidden_calls(template: Template) -> Iterator[Finding]:
+    """Such as Kimi K2's `append`, in a branch that none of our conversations reached."""
+    for call in template.variant().renderer.program.tree.find_all(nodes.Call):
+        name = call.node.attr if isinstance(call.node, nodes.Getattr) else ""
+        if modifies_known_mutable([], name) or modifies_known_mutable({}, name):
+            message = (
+                f"it calls {name}(), which transformers' sandbox forbids: it crashes if that line is reached"
+            )
+            yield Finding.of("forbidden-call", message, "warning", line=call.lineno, engines=ON_JINJA2)
+            return

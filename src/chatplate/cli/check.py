@@ -10,17 +10,20 @@ from typing import Any
 
 import click
 
-from chatplate.checks import RULES, Finding, check, finding_for
+from chatplate.checks import Finding, check, finding_for, require_rules
+from chatplate.checks.findings import SEVERITIES, Severity, listed
+from chatplate.cli.conversations import conversation_lines
 from chatplate.cli.escaping import printable
 from chatplate.cli.options import source_options
 from chatplate.errors import Error
 from chatplate.loading import load_all
 
-_COLOURS = {"error": "red", "warning": "yellow"}
+_COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
+_LONGEST_EXAMPLE = 8
 _EXAMPLES = """\b
 Examples:
   chatplate check model.gguf
-  chatplate check templates/*.jinja --ignore date-dependent --json
+  chatplate check templates/*.jinja --fail-on warning --ignore unstable-prefix
   chatplate check model.gguf --against http://127.0.0.1:11434 --engine-model mine
 """
 
@@ -29,15 +32,33 @@ Examples:
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list of findings.")
 @click.option(
-    "--ignore", multiple=True, metavar="RULE", type=click.Choice(list(RULES)), help="Leave this rule out."
+    "--fail-on",
+    type=click.Choice(SEVERITIES),
+    default="error",
+    show_default=True,
+    help="Exit with status 1 on a finding that is at least this severe.",
 )
 @click.option(
-    "--against", metavar="URL", help="Compare with what a running llama-server or Ollama would send."
+    "--ignore",
+    multiple=True,
+    metavar="RULE",
+    callback=lambda _context, _option, names: _known_rules(names),
+    help="Leave out a rule, named as in [brackets] in the output. May be repeated.",
 )
-@click.option("--engine-model", metavar="NAME", help="Ollama's name for the model.")
+@click.option(
+    "--against",
+    metavar="URL",
+    help="Also compare with the prompts of a running llama-server, Ollama or vLLM.",
+)
+@click.option("--engine-model", metavar="NAME", help="With --against: that engine's name for the model.")
 @source_options
-def command(sources: tuple[str, ...], as_json: bool, loading: dict[str, Any], **options: Any) -> None:
-    """Find the faults in each SOURCE's template. The exit status is 1 if any is an error."""
+def command(
+    sources: tuple[str, ...], as_json: bool, fail_on: Severity, loading: dict[str, Any], **options: Any
+) -> None:
+    """Find the faults in a chat template, and say which engines they affect.
+
+    A SOURCE is a GGUF, a model folder, a Hub id, a template or config file, or a built-in's name.
+    """
     log = logging.getLogger("chatplate")
     log.addFilter(_is_no_finding)
     click.get_current_context().call_on_close(lambda: log.removeFilter(_is_no_finding))
@@ -50,11 +71,21 @@ def command(sources: tuple[str, ...], as_json: bool, loading: dict[str, Any], **
         for _, finding in found:
             click.echo(_shown(finding))
     counts = Counter(finding.severity for _, finding in found)
-    summary = " and ".join(
-        f"{counts[name]} {name}{'s' * (counts[name] != 1)}" for name in ("error", "warning")
+    summary = listed(
+        [f"{counts[name]} {name}{'s' * (counts[name] > 1)}" for name in SEVERITIES if counts[name]]
     )
-    click.echo(summary if found else "no faults found", err=True)
-    sys.exit(1 if counts["error"] else 0)
+    fixable = sum(finding.fixable for _, finding in found)
+    summary += f"; `chatplate fix` mends {fixable}" if fixable else ""
+    click.echo(summary or "no faults found", err=True)
+    sys.exit(1 if any(counts[name] for name in SEVERITIES[: SEVERITIES.index(fail_on) + 1]) else 0)
+
+
+def _known_rules(names: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        require_rules(names)
+    except Error as error:
+        raise click.BadParameter(printable(str(error))) from None
+    return names
 
 
 def _is_no_finding(record: logging.LogRecord) -> bool:
@@ -80,9 +111,17 @@ def _findings(source: str, loading: dict[str, Any], options: dict[str, Any]) -> 
 def _shown(finding: Finding) -> str:
     place = f"{finding.place}, line {finding.line}" if finding.line else finding.place
     head = click.style(f"{finding.severity} [{finding.rule}]", fg=_COLOURS[finding.severity], bold=True)
+    chat = conversation_lines(finding.conversation or [], finding.tools)
+    fields = {
+        "Affects:": [listed(finding.engines)] if finding.engines else [],
+        "Example:": chat
+        if len(chat) <= _LONGEST_EXAMPLE
+        else [f"a chat of {len(chat)} messages; see --json"],
+        "To mend:": [
+            f"Run `chatplate fix`. By hand: {finding.advice}" if finding.fixable else finding.advice
+        ],
+    }
     lines = [finding.message]
-    lines += (
-        [f"Shown by: {json.dumps(finding.conversation, ensure_ascii=False)}"] if finding.conversation else []
-    )
-    body = "".join(f"    {printable(line)}\n" for line in (*lines, finding.advice))
-    return f"{head} {printable(place)}\n{body}"
+    for label, texts in list(fields.items())[: 1 if finding.severity == "note" else None]:
+        lines += [f"{'' if number else label:9}{text}" for number, text in enumerate(texts)]
+    return f"{head} {printable(place)}\n" + "".join(f"  {printable(line)}\n" for line in lines)
