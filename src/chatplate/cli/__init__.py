@@ -14,7 +14,18 @@ from chatplate.cli.escaping import printable
 from chatplate.cli.log import start_log
 from chatplate.errors import Error
 
-COMMANDS = ("render", "inspect", "templates", "check", "diff", "convert", "serve", "playground", "controller")
+COMMANDS = (
+    "render",
+    "inspect",
+    "templates",
+    "check",
+    "diff",
+    "fix",
+    "convert",
+    "serve",
+    "playground",
+    "controller",
+)
 _ERRNO = r"^\[Errno \d+\] "
 _INTERRUPTED = 130  # as shells report Ctrl-C
 
