@@ -47,7 +47,8 @@ def _translation(template: Template, settings: Settings) -> list[Outcome]:
 
 
 def _proof(texts: list[RepairedText], training: bool) -> Iterator[Outcome]:
-    results, masks = [], []
+    results: list[tuple[Expected, Outcome | None]] = []
+    masks: list[Outcome] = []
     for text in texts:
         fixed = Variant(JinjaScript(text.text, "the repaired template"), text.reference.model, ())
         results += [(one, _compare(one, fixed, text.reference)) for one in text.expected]
@@ -83,7 +84,7 @@ def _masks(fixed: Variant, text: RepairedText) -> Iterator[Outcome]:
             continue
         ours, marked = trained_spans(prompt), marked_spans(fixed, case.chat)
         if marked != ours:
-            lines = diff(*(_bracketed(prompt.text, spans) for spans in (ours, marked)))
+            lines = diff(_bracketed(prompt.text, ours), _bracketed(prompt.text, marked))
             yield Outcome(
                 "training", "different", f"with {case.title}, ⟦the marks⟧ are not the mask", diff=lines
             )
