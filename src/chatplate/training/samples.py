@@ -45,13 +45,12 @@ def sequence(prompt: Prompt, train: Train = "all") -> Prompt:
     replies = _replies(prompt, chosen)
     for reply in replies:
         if dropped_reasoning(prompt, reply):
-            advice = (
-                'use samples(), which trains every turn with its reasoning, or train="last"'
+            cause = (
+                'the template drops this turn\'s reasoning: use samples, which keeps it, or train="last"'
                 if prompt.format.reasoning
-                else "the template has no place for any, so remove it. samples() trains the answers alone, "
-                'with train="last" only the last'
+                else 'the template has no place for reasoning, not even with train="last": remove it, '
+                "or use samples, which trains the answer alone and reports that"
             )
-            cause = f"this turn would be trained without its reasoning, which the template drops: {advice}"
             raise MessageError(cause, prompt.origins[reply.message][0])
     return _with_stops(prompt, replies)
 
