@@ -12,7 +12,12 @@ TOOLS = [
 _CALL = assistant("", tool_calls=[call({"port": "myport"})])
 _BOTH = assistant("", tool_calls=[call({"port": "myport"}), call({"days": 4321}, "wind", "f5g6h7i8j")])
 _WIND = {**result("theirwind", "f5g6h7i8j"), "name": "wind"}
-_ASK, _AGAIN, _ONE, _TWO = user("theirquestion"), user("theirreply"), assistant("myfirst"), assistant("mysecond")
+_ASK, _AGAIN, _ONE, _TWO = (
+    user("theirquestion"),
+    user("theirreply"),
+    assistant("myfirst"),
+    assistant("mysecond"),
+)
 
 CONVERSATIONS = {
     "plain": ([system("theirrules"), _ASK, _ONE, _AGAIN, _TWO], None),
