@@ -14,7 +14,7 @@ from chatplate.conversation import ToolChoice
 from chatplate.conversation.decoders import decode
 from chatplate.errors import MessageError
 from tests.support.bodies import PROTOCOLS, slots
-from tests.support.conversations import ASK, PLAN, TIDE, assistant, call, system, user
+from tests.support.conversations import ASK, PLAN, TIDE, assistant, call, parts, system, user
 from tests.support.templates import HARBOUR
 
 TEMPLATE = chatplate.Template(HARBOUR)
@@ -187,10 +187,12 @@ def test_a_failed_result_and_a_document_are_text():
     blocks = [
         {"type": "tool_result", "tool_use_id": "a", "content": "No such port.", "is_error": True},
         {"type": "document", "title": "Log", "source": {"type": "text", "data": "Calm."}},
+        {"type": "search_result", "title": "Tides", "source": "almanac", "content": parts("High.")},
+        {"type": "tool_reference", "tool_name": "tide"},
     ]
     result, question = decode({"messages": [user(blocks)]}).messages
     assert result["content"] == "Error: No such port."
-    assert [part["text"] for part in question["content"]] == ["Log", "Calm."]
+    assert question["content"] == parts("Log", "Calm.", "Tides", "almanac", "High.", "tide")
 
 
 def test_rows_of_data_sets_are_not_taken_for_other_protocols():

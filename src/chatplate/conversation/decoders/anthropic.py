@@ -107,6 +107,8 @@ def _block(block: Json) -> list[Json]:
     if kind == "document":
         required(block, "source", dict)
         return [*_labels(block, "title", "context"), *(within(_document, block, "source") or ())]
+    if kind == "tool_reference":  # what a search for tools finds; here, all are in the prompt already
+        return [text_part(required(block, "tool_name", str))]
     return [_simple_block(block)]
 
 

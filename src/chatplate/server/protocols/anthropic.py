@@ -36,7 +36,7 @@ _SIGNATURE = "unsigned"
 class Messages(BlockProtocol):
     fields = PROMPT_FIELDS.union(
         """messages system output_config output_format context_management speed inference_geo diagnostics
-        user_profile_id workspace_id billing_policy thread""".split()
+        user_profile_id workspace_id billing_policy thread fallbacks server_timeout_minutes""".split()
     )
     aliases: ClassVar = {"stop_sequences": "stop"}
     defaults: ClassVar = {"mcp_servers": ([],)}

@@ -37,7 +37,7 @@ class Responses(BlockProtocol):
     fields = PROMPT_FIELDS.union(
         """input instructions parallel_tool_calls reasoning text previous_response_id conversation prompt
         include top_logprobs truncation context_management max_tool_calls storage_routing access_programs
-        client_metadata""".split()
+        client_metadata image""".split()
     )
     aliases: ClassVar = {"max_output_tokens": "max_tokens"}
     defaults: ClassVar = {"background": (False,)}
