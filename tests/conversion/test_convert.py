@@ -233,3 +233,15 @@ def test_a_modelfiles_parser_survives_a_copy():
 @pytest.mark.parametrize("version", ["", "new", "1", "0.x"])
 def test_a_release_that_is_none_is_refused(version):
     assert "is not a release of Ollama" in run("chatml", "--to", "ollama", "--ollama-version", version).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["jinja", "--base", "m.gguf"], "--base is only for --to ollama or localai"),
+        (["localai", "--ollama-version", "0.11.11"], "--ollama-version is only for --to ollama"),
+        (["kubeai"], "takes a file with a `kind: Model` in it"),
+    ],
+)
+def test_what_would_be_ignored_is_refused(arguments, cause):
+    assert cause in run("chatml", "--to", *arguments).stderr

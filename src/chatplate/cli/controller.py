@@ -15,20 +15,27 @@ from chatplate.extras import require_extra
     multiple=True,
     metavar="PREFIX",
     envvar="CHATPLATE_ALLOW",
-    help="Let templates come from here, such as s3://bucket/folder, hf://owner or hf://.",
+    help="Let templates come from here, such as s3://bucket/folder, hf://owner or hf://. Repeat it for more. "
+    "Without it, only ConfigMaps can be named.",
+    show_envvar=True,
 )
 @click.option(
     "--poll",
     type=click.FloatRange(0.1),
     default=60,
+    metavar="SECONDS",
     show_default=True,
-    help="Seconds between looks at S3 and the Hub.",
+    help="How often to look for changed templates on S3 and the Hub.",
 )
 def command(namespace: str | None, allow: tuple[str, ...], poll: float) -> None:
     """Keep a KubeAI Model in step with each chatplate.dev Model in a namespace.
 
+    It uses your kubeconfig or, in a pod, the service account. Install the resource first, with
+    `kubectl apply -f deploy/crd.yaml`. For a single conversion, use `chatplate convert --to kubeai`.
+
     \b
-    chatplate controller -n kubeai --allow s3://templates
+    Example:
+      chatplate controller -n kubeai --allow s3://templates
     """
     require_extra("kube", "the controller")
     if any(prefix.startswith("s3://") for prefix in allow):

@@ -19,6 +19,11 @@ from chatplate.template import Template
 
 _COLOURS = {"exact": "green", "different": "yellow", "not expressible": "red", "-": "red", "+": "green"}
 _WIDEST = 100
+_ONLY_FOR = {
+    "base": ("ollama", "localai"),
+    "context_length": ("ollama", "localai"),
+    "ollama_version": ("ollama",),
+}
 _EXAMPLES = """\b
 Examples:
   chatplate convert model.gguf --to ollama -o Modelfile
@@ -42,7 +47,9 @@ Examples:
 @click.option("--force", is_flag=True, help="Replace what is at the output.")
 @click.option("--lossy", is_flag=True, help="Write it even if the prompts of basic chat would change.")
 @click.option("--base", metavar="MODEL", help="The model that a Modelfile or a LocalAI config names.")
-@click.option("--context-length", type=click.IntRange(1), help="Set the engine's context length.")
+@click.option(
+    "--context-length", type=click.IntRange(1), metavar="N", help="Set the engine's context length."
+)
 @click.option("--ollama-version", metavar="X.Y.Z", help="Use only what this release of Ollama has.")
 @click.option("--stop", multiple=True, metavar="TEXT", help="Add a stop string.")
 @click.option("--bos", metavar="TOKEN", help="The model's BOS, if SOURCE does not say.")
@@ -60,6 +67,9 @@ def command(
     and, if not, why, with the source's text (-) and the result's (+).
     """
     tokens = {f"{name}_token": token for name in ("bos", "eos") if (token := flags.pop(name)) is not None}
+    for name, targets in _ONLY_FOR.items():
+        if flags[name] is not None and target not in (*targets, "kubeai"):
+            raise click.UsageError(f"--{name.replace('_', '-')} is only for --to {' or '.join(targets)}")
     if target == "kubeai":
         if tokens or any(
             (

@@ -22,6 +22,7 @@ from chatplate.manifests import KUBEAI_GROUP
 from chatplate.manifests.limits import check_limits
 from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, find_flag, is_model, parse
 from chatplate.model import Model
+from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import Renderer
 from chatplate.sources import Document
 from chatplate.template import Template
@@ -240,7 +241,7 @@ def model_reader(manifest: Manifest, fetch: Fetch) -> Callable[[], Model]:
 
 def convert_manifests(source: str, lossy: bool) -> Conversion:
     """A file of manifests. Documents of other kinds stay as they are."""
-    held = loading.read_source(source)
+    held = Document("", source) if find_builtin(source) else loading.read_source(source)
     documents = documents_in(held.text, held.name) if isinstance(held, Document) else []
     if not any(map(is_model, documents)):
         raise SourceError(f"{held.name}: --to kubeai takes a file with a `kind: Model` in it")

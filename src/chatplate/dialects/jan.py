@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from chatplate.dialects.config import Document, ParsedConfig
+from chatplate.dialects.jinja.generator import write_jinja
 from chatplate.dialects.prompt_string import Parts, PartsScript, split
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
@@ -28,7 +29,7 @@ def read(document: Document) -> list[ParsedConfig]:
     script: Script | None = None
     if jinja := text("chat_template"):
         if builtin := find_builtin(jinja):
-            jinja, tokens = builtin.jinja, dict(builtin.special_tokens)
+            jinja, tokens = write_jinja(builtin.layout), dict(builtin.special_tokens)
         elif "{" not in jinja:
             jinja = _named_file(jinja, document)
         script = JinjaScript(jinja, f"{document.name}: chat_template")
