@@ -1,98 +1,97 @@
-"""Times `encode` beside transformers, or sends a million rows through the CLI.
+"""Times `encode` beside transformers, with both generations of `tokenizers`.
 
-python -m benchmarks.encode [rows]
+python -m benchmarks.encode
+
+Each contender runs in a process of its own, and is timed by the processor time of all its threads. Every
+round has new text, and all must give the same ids.
 """
 
 import json
-import resource
+import os
 import subprocess
 import sys
-import sysconfig
 import time
-from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import zlib
+from collections.abc import Callable, Iterator
+from statistics import median
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
-
-import chatplate
 from benchmarks.timing import duration, print_table
+from benchmarks.unseen import MODEL, new_tokenizers, texts
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Chat = list[dict[str, Any]]
+ROUNDS = 7
 
 
-def chats(count: int, length: int, skip: int = 0) -> list[Chat]:
-    """Real prose and code that neither side has seen: Python's own library, 400 characters to a message."""
-    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    text = " ".join(" ".join(path.read_text("utf-8").split()) for path in paths)[skip:]
-    text = text.replace("<filename>", "filename")  # a control token, which only chatplate keeps as text
-    texts = iter(text[start : start + 400] for start in range(0, len(text), 400))
-    return [
-        [{"role": ("user", "assistant")[n % 2], "content": next(texts)} for n in range(length)]
-        for _ in range(count)
-    ]
+def workloads(unseen: Iterator[str]) -> dict[str, list[Chat]]:
+    def chat(length: int) -> Chat:
+        return [{"role": ("user", "assistant")[n % 2], "content": next(unseen)} for n in range(length)]
+
+    longest = chat(100)
+    return {
+        "Unseen text, 3 messages": [chat(3) for _ in range(300)],
+        "Unseen text, 31 messages": [chat(31) for _ in range(30)],
+        "A chat growing to 99 messages": [longest[:length] for length in range(1, 100, 2)],
+    }
 
 
-def once(encode: Callable[[Chat], list[int]], requests: list[Chat]) -> tuple[float, list[list[int]]]:
-    encode([{"role": "user", "content": "Hi"}])
-    start = time.perf_counter()
-    results = list(map(encode, requests))
-    return (time.perf_counter() - start) / len(requests), results
+def encoder(name: str) -> Callable[[Chat], list[int]]:
+    if name == "chatplate":
+        import chatplate
 
+        return chatplate.load(MODEL).encode
+    from transformers import PreTrainedTokenizerFast
 
-def transformers_encoder() -> Callable[[Chat], list[int]]:
     # AutoTokenizer would swap this model's pre-tokenizer for GPT-2's.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL, model_max_length=1 << 30)
     return lambda chat: tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
 
 
+def contend(name: str) -> None:
+    """Runs a round for each line that it is sent, and prints each workload's time and its ids' checksum."""
+    encode, unseen = encoder(name), texts(400)
+    encode([{"role": "user", "content": "Hi"}])
+    for _ in sys.stdin:
+        results = {}
+        for title, chats in workloads(unseen).items():
+            seconds, checksum = 0.0, 0
+            for chat in chats:
+                start = time.process_time()
+                ids = encode(chat)
+                seconds += time.process_time() - start
+                checksum = zlib.crc32(repr(ids).encode(), checksum)
+            results[title] = seconds / len(chats), checksum
+        print(json.dumps(results), flush=True)
+
+
 def compare() -> None:
-    workloads = {
-        "a chat growing to 100 messages": [chats(1, 100)[0][:length] for length in range(1, 101, 2)],
-        "unseen text, 3 messages": chats(1000, 3, skip=50_000),
-        "unseen text, 31 messages": chats(100, 31, skip=2_000_000),
-    }
-    rows = []
-    for title, requests in workloads.items():
-        # Each round starts anew, so that no cache has seen the text.
-        rounds = [
-            (once(chatplate.load(MODEL).encode, requests), once(transformers_encoder(), requests))
-            for _ in range(5)
+    with new_tokenizers() as new:
+        contenders = [
+            start("transformers", os.environ),
+            start("chatplate", new),
+            start("chatplate", os.environ),
         ]
-        (ours, ids), (other, expected) = map(min, zip(*rounds, strict=True))
-        assert ids == expected
-        rows.append([title, duration(ours), f"{other / ours:.1f}x"])
-    print_table(["`encode`", "Each request", "Over transformers"], rows)
+        rounds = [[one_round(contender) for contender in contenders] for _ in range(ROUNDS)]
+        for contender in contenders:
+            contender.communicate()
+    rows = []
+    for title in rounds[0][0]:
+        assert all(len({results[title][1] for results in one}) == 1 for one in rounds), "the ids differ"
+        theirs, *ours = (median(one[index][title][0] for one in rounds) for index in range(3))
+        rows.append([title, duration(theirs), *(f"{duration(t)} ({theirs / t:.1f}x)" for t in ours)])
+    print_table(["`encode`", "transformers", "With `tokenizers` 1.x", "With 0.23"], rows)
 
 
-def stream(folder: Path) -> None:
-    rows = []
-    for count in (100_000, 1_000_000):
-        with (folder / "rows.jsonl").open("w") as file:
-            file.writelines(
-                json.dumps([{"role": "user", "content": f"Question {n}"}]) + "\n" for n in range(count)
-            )
-        start = time.perf_counter()
-        command = [
-            sys.executable,
-            "-m",
-            "chatplate",
-            "render",
-            "llama3",
-            "--input",
-            str(folder / "rows.jsonl"),
-        ]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-        rows.append([f"{count:,}", duration(time.perf_counter() - start), f"{peak} MB"])
-    print_table(["Rows", "Time", "Largest process"], rows)
+def start(name: str, env: Any) -> subprocess.Popen[str]:
+    command = [sys.executable, "-m", "benchmarks.encode", name]
+    env = {**env, "TOKENIZERS_PARALLELISM": "false"}
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def one_round(contender: Any) -> Any:
+    print(file=contender.stdin, flush=True)
+    return json.loads(contender.stdout.readline())
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        with TemporaryDirectory() as scratch:
-            stream(Path(scratch))
-    else:
-        compare()
+    contend(sys.argv[1]) if sys.argv[1:] else compare()

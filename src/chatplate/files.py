@@ -1,10 +1,11 @@
 """Reading users' text files, and writing files whole or not at all."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from chatplate.errors import SourceError
 
@@ -18,14 +19,29 @@ def as_saved(text: str) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    if 0 in data[:4]:  # UTF-16 with no BOM is valid UTF-8, with a NUL beside each letter
-        raise SourceError(f"{name}: the encoding is not UTF-8, or this is not text; save the file as UTF-8")
+    """UTF-8, or the UTF-16 that PowerShell's `>` writes."""
     try:
-        return as_saved(data.decode())
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise SourceError(
             f"{name}: the encoding is not UTF-8 (at byte {error.start}); save the file as UTF-8"
         ) from None
+    if "\0" in text[:8]:
+        raise SourceError(f"{name} is not a text file")
+    return as_saved(text)
+
+
+def parse_json(text: str, name: object) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if text.startswith("version https://git-lfs"):
+            raise SourceError(f"{name} is a Git LFS pointer: run `git lfs pull`") from None
+        line = f"line {error.lineno}, " if "\n" in text.rstrip() else ""
+        cause = error.msg.removesuffix(" at")
+        raise SourceError(f"{name} is not valid JSON: {cause} ({line}column {error.colno})") from None
+    except (RecursionError, ValueError):
+        raise SourceError(f"{name} is nested too deeply, or a number in it is too long") from None
 
 
 def utf8(text: str) -> bytes:
@@ -56,7 +72,8 @@ def partial_name(path: Path) -> Path:
 def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place only once it is complete and on disk."""
     _check_target(path, overwrite)
-    partial = partial_name(path)
+    target = Path(os.path.realpath(path))  # a symbolic link stays, and leads to the new file
+    partial = partial_name(target)
     try:
         with _new_file(partial) as file:
             if path.exists():
@@ -65,7 +82,7 @@ def atomic_write(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         _check_target(path, overwrite)  # a large write takes long enough for this to change
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise SourceError(f"cannot write {path}: {error.strerror}") from None
     finally:

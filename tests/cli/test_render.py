@@ -4,17 +4,12 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
 import chatplate
-from chatplate.cli import main
 from tests.support.chats import chat
-
-SHORT = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ mark }};{% endfor %}"
-
-
-def run(*arguments, **options):
-    return CliRunner().invoke(main, ["render", *map(str, arguments)], **options)
+from tests.support.conversations import assistant, user
+from tests.support.rendering import SHORT, render
+from tests.support.sources import TIDE
 
 
 def test_piped_output_is_the_prompts_bytes_in_the_order_given():
@@ -48,13 +43,15 @@ def test_a_terminal_gets_colours_and_line_ends():
 
 @pytest.mark.parametrize("body", [chat("U"), {"model": "m", "messages": chat("U")}])
 def test_input_is_a_list_or_a_request(body):
-    assert run(SHORT, "--input", "-", input=b"\xef\xbb\xbf" + json.dumps(body).encode()).stdout == "u:user 0;"
+    assert (
+        render(SHORT, "--input", "-", input=b"\xef\xbb\xbf" + json.dumps(body).encode()).stdout == "u:user 0;"
+    )
 
 
 def test_changes_go_to_stderr_and_errors_have_no_traceback():
-    fitted = run("gemma", "-u", "1", "-a", "2", "-s", "S", "-u", "3")
+    fitted = render("gemma", "-u", "1", "-a", "2", "-s", "S", "-u", "3")
     assert "fitted: messages[2]" in fitted.stderr and "fitted" not in fitted.stdout
-    assert [run(*arguments).exit_code for arguments in (["typo.jinja", "-u", "x"], ["chatml"])] == [1, 2]
+    assert [render(*arguments).exit_code for arguments in (["typo.jinja", "-u", "x"], ["chatml"])] == [1, 2]
 
 
 def test_a_data_set_keeps_its_order_and_names_its_bad_rows(tmp_path):
@@ -62,7 +59,7 @@ def test_a_data_set_keeps_its_order_and_names_its_bad_rows(tmp_path):
     rows[7] = json.dumps({"conversations": [{"from": "human", "value": "7"}]})
     rows[4000] = "{broken"
     (tmp_path / "data.jsonl").write_text("\r\n".join(rows) + "\r\n\r\n")
-    done = run(SHORT, "--input", tmp_path / "data.jsonl", "--jobs", 2)
+    done = render(SHORT, "--input", tmp_path / "data.jsonl", "--jobs", 2)
     assert [json.loads(line)["text"] for line in done.stdout.splitlines()] == [
         f"u:{n};" for n in range(5000) if n != 4000
     ]
@@ -72,5 +69,49 @@ def test_a_data_set_keeps_its_order_and_names_its_bad_rows(tmp_path):
 def test_tokens_and_masks(smollm2_folder):
     ids, mask = chatplate.load(smollm2_folder).encode_with_mask(chat("UA"))
     arguments = [smollm2_folder, "-u", "user 0", "-a", "assistant 1"]
-    assert json.loads(run(*arguments, "--tokens").stdout) == ids
-    assert json.loads(run(*arguments, "--mask").stdout) == {"input_ids": ids, "assistant_masks": mask}
+    assert json.loads(render(*arguments, "--tokens").stdout) == ids
+    record = json.loads(render(*arguments, "--mask").stdout)
+    assert (record["input_ids"], record["assistant_masks"]) == (ids, mask)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, "tools:1 thinking:|u:Q;a:"),
+        ({"tool_choice": "none"}, "tools:0 thinking:|u:Q;a:"),
+        ({"reasoning_effort": "none"}, "tools:1 thinking:False|u:Q;a:"),
+        ({"messages": [user("Q"), assistant("One, ")]}, "tools:1 thinking:|u:Q;a:One, "),
+        ({"messages": None, "model": "m", "input": "Q", "tools": None}, "tools:0 thinking:|u:Q;a:"),
+    ],
+)
+def test_a_body_gives_the_prompt_that_the_library_does(fields, expected):
+    source = (
+        "{{ (tools or []) | tojson }}\ntools:{{ (tools or []) | length }} thinking:{{ enable_thinking }}|"
+        + SHORT
+    )
+    source += "{% if add_generation_prompt %}a:{% endif %}"
+    body = {"messages": [user("Q")], "tools": TIDE, **fields}
+    printed = render(source, "-i", "-", input=json.dumps(body)).stdout
+    assert printed == chatplate.Template(source).render(body) and printed.partition("\n")[2] == expected
+
+
+def test_options_overrule_a_body_and_messages_follow_it():
+    body = json.dumps({"messages": [user("Q"), assistant("A")], "chat_template_kwargs": {"mark": "?"}})
+    assert render(SHORT, "-i", "-", "-u", "R", "--var", "mark=!", input=body).stdout == "u:Q!;a:A!;u:R!;"
+    assert render(SHORT, "-i", "-", "--no-generation-prompt", input=body).stdout == "u:Q?;a:A?;"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--max-length 5", "needs --tokens or --mask"),
+        ("--mask --too-long cut", "needs --max-length"),
+        ("--keep id", "are for a data set"),
+        ("--column question", "is not NAME=COLUMN"),
+        ("--preview -o x", "writes nothing"),
+        ("-o x.parquet", "is for a data set"),
+    ],
+)
+def test_options_that_make_no_sense_together(arguments, cause):
+    done = render("chatml", "-u", "Hi", *arguments.split())
+    assert done.exit_code == 2 and cause in done.stderr

@@ -94,7 +94,7 @@ def test_the_users_template_wins_and_the_models_is_not_looked_at(model, caplog):
 def test_a_template_file_that_cannot_be_read_matters_only_if_it_is_chosen(tmp_path):
     write_files(tmp_path, {"chat_template.json": "{", "chat_template.jinja": labelled("own")})
     assert chatplate.load(tmp_path).render(HI) == "own:Hi"
-    (tmp_path / "chat_template.jinja").write_text(labelled("own"), "utf-16")
+    (tmp_path / "chat_template.jinja").write_text(labelled("é"), "cp1252")
     assert chatplate.load(tmp_path, template=labelled("mine")).render(HI) == "mine:Hi"
     assert "the encoding is not UTF-8" in chatplate.load(tmp_path).origin.reason
 

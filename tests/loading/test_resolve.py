@@ -30,11 +30,17 @@ def test_any_dialect_as_text_or_as_a_saved_file(text, bom, line_end):
         assert template.render(HI).removesuffix("\n") == "[Hi]"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_reads_like_utf_8(encoding):
+    Path("t.jinja").write_bytes(LINES.replace("\n", "\r\n").encode(encoding))
+    assert chatplate.load("t.jinja").render(HI).removesuffix("\n") == "[Hi]"
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (LINES.encode("utf-16"), "encoding"),
-        (LINES.encode("utf-16-le"), "encoding"),
+        (("é" + LINES).encode("cp1252"), "encoding"),
+        (bytes(64), "not a text file"),
         (rb"{{ \"a\" + messages[0].content }}\n", "JSON"),
         (b"", "empty"),
         (b"just words", "not a template"),

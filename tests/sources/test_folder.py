@@ -85,7 +85,7 @@ def test_a_config_under_another_name(tmp_path):
     write_files(tmp_path, {"saved (1).json": {"chat_template": TOKENS, "eos_token": "</s>"}})
     assert chatplate.load(tmp_path / "saved (1).json").render(HI) == "|</s>||Hi"
     write_files(tmp_path, {"noted.json": "// saved\n" + json.dumps({"chat_template": TOKENS})})
-    with pytest.raises(chatplate.SourceError, match="line 1: not valid JSON"):
+    with pytest.raises(chatplate.SourceError, match="not valid JSON: .*line 1"):
         chatplate.load(tmp_path / "noted.json")
 
 
@@ -107,7 +107,7 @@ def test_a_config_with_a_bom_and_crlf(tmp_path):
     ("files", "cause"),
     [
         ({}, "is not a model"),
-        ({"tokenizer_config.json": '{\n"a": }'}, "tokenizer_config.json, line 2: not valid JSON"),
+        ({"tokenizer_config.json": '{\n"a": }'}, "tokenizer_config.json is not valid JSON: .*line 2"),
         ({"tokenizer_config.json": "[]"}, "expected a JSON object"),
         ({"tokenizer_config.json": "[" * 100_000}, "nested too deeply"),
     ],

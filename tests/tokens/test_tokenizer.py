@@ -1,6 +1,7 @@
 """Against `tokenizers` 0.23 on the untouched file, and its offsets. test_install.py does 1.x."""
 
 import json
+import random
 from itertools import accumulate
 
 import pytest
@@ -10,6 +11,7 @@ from tokenizers import Tokenizer, normalizers
 
 import chatplate
 from chatplate.loading import load_model
+from chatplate.tokens import releases
 from chatplate.tokens.cache import Cache
 from chatplate.tokens.tokenizer import PromptTokenizer
 from tests.support.sources import HI
@@ -80,6 +82,14 @@ def test_a_mask_holds_the_tokens_that_the_offsets_put_in_its_spans(plain, parts,
     offsets = reference.encode(text).offsets
     expected = [int(any(a < end and start < b for start, end in spans)) for a, b in offsets]
     assert ours.tokenize(parts).mask(spans) == expected
+
+
+def test_a_long_text_gets_the_ids_that_it_would_in_one_go(plain, monkeypatch):
+    monkeypatch.setattr(releases, "_LONG", 600)
+    ours, reference = plain
+    text = "".join(random.Random(3).choices(SNIPPETS, k=10_000)).replace("<s>", "")
+    parts = [text, "<|im_end|>", "x" * 2000 + text, "<|im_start|>", ""]
+    assert ours.encode(parts) == reference.encode("".join(parts)).ids
 
 
 def test_places_in_a_real_vocabulary_in_any_order(smollm2_folder):

@@ -6,8 +6,9 @@ from typing import Any
 
 from chatplate.checks import check, finding_for
 from chatplate.conversion import convert
-from chatplate.datasets.request import Job, parse_json
+from chatplate.datasets.layouts import request_of
 from chatplate.errors import Error, SourceError, TemplateError
+from chatplate.files import parse_json
 from chatplate.loading import from_text
 from chatplate.playground.examples import EXAMPLES
 from chatplate.template import Template
@@ -37,16 +38,15 @@ class Session:
         except Error as error:
             return _failure(error, "template")
         try:
-            chat, changes = Job(template).prepare(parse_json(conversation, "the conversation"))
-            encoder = template.variant(chat.tools).encoder
-            segments, tokens = encoder.segments(chat), None
+            prompt = template.prompt(request_of(parse_json(conversation, "the conversation")))
+            segments, tokens = prompt.segments, None
         except Error as error:
             return _failure(error, "template" if isinstance(error, TemplateError) else "conversation")
         with suppress(SourceError):  # there is no tokenizer
-            tokens = len(encoder.encode(chat))
+            tokens = len(prompt.ids)
         return {
             "segments": segments,
-            "changes": list(map(str, changes)),
+            "changes": list(map(str, prompt.changes)),
             "tokens": tokens,
             "dialect": template.script.dialect,
         }

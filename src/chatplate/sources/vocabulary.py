@@ -1,6 +1,5 @@
 """A model folder's special, added and end tokens."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from chatplate.errors import SourceError
-from chatplate.files import read_text
+from chatplate.files import parse_json, read_text
 from chatplate.model import AddedToken, Vocabulary
 
 MAX_TOKENIZER_BYTES = 256 << 20
@@ -33,14 +32,7 @@ _CLASS_DEFAULTS = {
 
 
 def parse_object(text: str, name: object) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except json.JSONDecodeError as error:
-        if text.startswith("version https://git-lfs"):
-            raise SourceError(f"{name} is a Git LFS pointer: run `git lfs pull`") from None
-        raise SourceError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
-    except (RecursionError, ValueError):
-        raise SourceError(f"{name}: the JSON is nested too deeply, or a number in it is too long") from None
+    value = parse_json(text, name)
     if not isinstance(value, dict):
         raise SourceError(f"{name}: expected a JSON object, not {type(value).__name__}")
     return value
@@ -96,7 +88,7 @@ class FolderVocabulary(Vocabulary):
 
     def tokenizer(self) -> dict[str, Any] | None:
         path = self._tokenizer_file
-        return path and parse_tokenizer(read_text(path, MAX_TOKENIZER_BYTES), path)
+        return parse_tokenizer(read_text(path, MAX_TOKENIZER_BYTES), path) if path else None
 
     @cached_property
     def end_tokens(self) -> tuple[str, ...]:

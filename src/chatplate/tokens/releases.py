@@ -4,6 +4,8 @@
 """
 
 import os
+import re
+from itertools import islice
 from typing import Any
 
 import tokenizers
@@ -12,6 +14,8 @@ from chatplate.errors import SourceError
 from chatplate.tokens.cache import Cache
 
 _CAPACITY = 4 << 20
+_LONG, _CONTEXT, _TRIES = 1 << 17, 1 << 9, 100
+_WORD_END = re.compile(r"\w(?=\W)")
 
 
 class _Compiled:
@@ -42,7 +46,30 @@ class _Cached:
         return ids
 
     def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        if max(map(len, texts)) > _LONG:
+            return list(map(self._in_stretches, texts))
         return [encoding.ids for encoding in self.inner.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def _in_stretches(self, text: str) -> list[int]:
+        """0.23 takes some 200 bytes for each character, so a long text is cut where a token surely ends."""
+        ids: list[int] = []
+        start = 0
+        while start < len(text):
+            ends = (word.end() for word in islice(_WORD_END.finditer(text, start + _LONG), _TRIES))
+            end = next((end for end in ends if self._is_edge(text, end)), len(text))
+            # What leads in is encoded too, and dropped, so that the stretch does not pass for a text's start.
+            lead = text[max(start - _CONTEXT, 0) : start]
+            ids += self._ids(lead + text[start:end])[len(self._ids(lead)) :]
+            start = end
+        return ids
+
+    def _is_edge(self, text: str, at: int) -> bool:
+        before = self._ids(text[at - _CONTEXT : at])
+        return self._ids(text[at - _CONTEXT : at + _CONTEXT])[: len(before)] == before
+
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self.inner.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
 
 
 def build(text: str, name: str) -> _Compiled | _Cached:

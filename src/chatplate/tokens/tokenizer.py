@@ -55,10 +55,6 @@ class PromptTokenizer:
         controls = list(map(self._ids.__getitem__, parts[1::2]))
         return Tokens(start + ids if start else ids, len(start), parts, controls, self._encode, self._widths)
 
-    def encode_with_mask(self, parts: list[str], spans: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
-        tokens = self.tokenize(parts)
-        return tokens.ids, tokens.mask(spans)
-
     def decode(self, ids: Iterable[int]) -> str:
         """The text, control tokens included."""
         ids, inner = list(ids), self._tokenizer.inner
