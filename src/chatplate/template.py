@@ -207,7 +207,10 @@ class Template:
         """The fewest sequences that train each chosen turn once, after the prompt that it would have had."""
         from chatplate.training import samples
 
-        return samples(self.prompt(messages, tools, documents, variables, False, False, fit, trusted), train)
+        whole = self.prompt(
+            _to_train(messages, fit, trusted), tools, documents, variables, None, False, fit, trusted
+        )
+        return samples(whole, train)
 
     def encode_with_mask(
         self,
@@ -225,7 +228,7 @@ class Template:
         from chatplate.training import sequence
 
         settings = documents, variables, add_generation_prompt, continue_final_message, fit, trusted
-        whole = sequence(self.prompt(messages, tools, *settings), train)
+        whole = sequence(self.prompt(_to_train(messages, fit, trusted), tools, *settings), train)
         return whole.ids, whole.mask
 
     def extend(
@@ -260,6 +263,15 @@ class Template:
     ) -> dict[str, Any]:
         """The model's output as an OpenAI assistant message. It and the prompt are each text or token ids."""
         return self.parser(prompt, tools).parse(_text_of(self.variant(tools), reply, "reply"))
+
+
+def _to_train(messages: Iterable[Any] | Request, fit: bool, trusted: bool) -> Iterable[Any] | Request:
+    """In a body to train on, a final answer is whole, not a prefill."""
+    if type(messages) is list or not isinstance(messages, Mapping):
+        return messages
+    from chatplate.conversation.decoders import decode
+
+    return replace(decode(messages, "training"), fit=fit, trusted=trusted)
 
 
 def _text_of(variant: Variant, given: str | Iterable[int], name: str) -> str:

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import chatplate
 from chatplate.cli import main
+from chatplate.dialects.jinja.generator import write_jinja
 from chatplate.probing.builtins import BUILTINS, builtin_for_tokens, find_builtin
 from chatplate.probing.layout import fill
 from tests.support.chats import PADDED, chat, plain_grid
@@ -84,7 +85,10 @@ def test_no_golden_file_is_left_over():
 def test_transformers_renders_its_jinja_as_its_layout_says(builtin):
     for messages, prompted in plain_grid():
         prompt = transformers_render(
-            builtin.jinja, messages, special_tokens=builtin.special_tokens, add_generation_prompt=prompted
+            write_jinja(builtin.layout),
+            messages,
+            special_tokens=builtin.special_tokens,
+            add_generation_prompt=prompted,
         )
         assert prompt == fill(builtin.layout.write(messages, prompted), builtin.special_tokens)
 
@@ -132,7 +136,7 @@ def test_what_it_cannot_write_is_refused(message, cause):
 
 @every_builtin
 def test_it_is_recognised_and_stops_as_it_says(builtin):
-    found = chatplate.Template(builtin.jinja, special_tokens=builtin.special_tokens).format
+    found = chatplate.Template(write_jinja(builtin.layout), special_tokens=builtin.special_tokens).format
     assert BUILTINS[found.family].layout == builtin.layout
     assert builtin.stop
     assert found.stop == builtin.stop

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from chatplate.dialects.jinja.generator import write_jinja
 from chatplate.probing.builtins import BUILTINS
 from chatplate.probing.layout import BOS, EOS, Tail, Turn, fill
 from tests.support import servers
@@ -125,7 +126,7 @@ def test_the_manual_lists_the_same_differences():
 def test_its_jinja_runs_in_llama_server(name, model, tmp_path):
     builtin, tokens = BUILTINS[name], {"bos_token": "<s>", "eos_token": "<|im_end|>"}
     path = tmp_path / "template.jinja"
-    path.write_bytes(builtin.jinja.encode())
+    path.write_bytes(write_jinja(builtin.layout).encode())
     with servers.llama_server(model, "--chat-template-file", path, "--no-prefill-assistant") as url:
         for messages, prompted in plain_grid():
             ours = fill(builtin.layout.write(messages, prompted), tokens)

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chatplate import Error, Template
+from chatplate.dialects.jinja.generator import write_jinja
 from chatplate.probing.builtins import BUILTINS
-from chatplate.probing.jinja import write_jinja
 from chatplate.probing.layout import BOS, EOS, TRIMS, Layout, Tail, Turn, fill
 from tests.support.chats import chat, plain_grid
 from tests.support.corpus import corpus_texts

@@ -61,7 +61,9 @@ def remainders(template, messages, tools):
             if "reasoning_content" in message:
                 messages = [{"thinking": m["reasoning_content"], **m} if len(m) == 3 else m for m in messages]
             asked, done = (
-                outcome(Exception, transformers_render, source, chat, tools=tools, add_generation_prompt=prompted)
+                outcome(
+                    Exception, transformers_render, source, chat, tools=tools, add_generation_prompt=prompted
+                )
                 for chat, prompted in ((messages[:index], True), (messages[: index + 1], False))
             )
             is_whole = done and message.get("reasoning_content", "") in done
@@ -91,10 +93,14 @@ def test_masks_follow_the_rule_on_every_template_that_chats(models):
                 found.append("leaves out reasoning")
             try:
                 whole = template.encode_with_mask(messages, tools)
-                found += [f"in one sequence: {fault}" for fault in faults_of(template, messages, [whole], True)]
+                found += [
+                    f"in one sequence: {fault}" for fault in faults_of(template, messages, [whole], True)
+                ]
             except chatplate.MessageError as error:
                 assert kind == "reasoning" and "samples" in str(error), name
-            if not found and all(c.rule == "reasoning-dropped" for c in template.prepare(messages, tools).changes):
+            if not found and all(
+                c.rule == "reasoning-dropped" for c in template.prepare(messages, tools).changes
+            ):
                 turns = [sample.text[one.start : one.end] for sample in samples for one in sample.trained]
                 for turn, remainder in zip(turns, remainders(template, messages, tools), strict=True):
                     compared += remainder is not None
@@ -125,7 +131,9 @@ TRL_DIFFERENCES = {
 
 
 def difference(ours, theirs):
-    matcher = SequenceMatcher(None, mine := _PIECE.findall(ours), other := _PIECE.findall(theirs), autojunk=False)
+    matcher = SequenceMatcher(
+        None, mine := _PIECE.findall(ours), other := _PIECE.findall(theirs), autojunk=False
+    )
     for kind, a, b, c, d in matcher.get_opcodes():
         if kind != "equal":
             yield from {"-" + "".join(mine[a:b]).strip(), "".join(other[c:d]).strip()} - {"-", ""}
@@ -139,11 +147,18 @@ def test_the_masks_of_trls_training_templates_agree(models):
         tokenizer = AutoTokenizer.from_pretrained(template.model.path)
         for kind in ("plain", "tool", "parallel"):
             messages, tools = CONVERSATIONS[kind]
-            if not outcome(chatplate.Error, template.render, messages, tools) or template.prepare(messages, tools).changes:
+            if (
+                not outcome(chatplate.Error, template.render, messages, tools)
+                or template.prepare(messages, tools).changes
+            ):
                 continue
             theirs = tokenizer.apply_chat_template(messages, tools, return_assistant_tokens_mask=True)
             ids, mask = template.encode_with_mask(messages, tools)
-            pairs = zip(trained(template, ids, mask), trained(template, theirs["input_ids"], theirs["assistant_masks"]), strict=True)
+            pairs = zip(
+                trained(template, ids, mask),
+                trained(template, theirs["input_ids"], theirs["assistant_masks"]),
+                strict=True,
+            )
             for ours, other in pairs:
                 differences.setdefault(name[5:-9], set()).update(difference(ours, other))
     assert len(differences) >= 22
@@ -161,8 +176,17 @@ def test_extend_gives_what_encode_gives_wherever_history_is_kept(models):
             for index, following in pairwise(turns):
                 prompt = template.encode(messages[:index], tools)
                 sample = template.samples(messages[: index + 1], tools, train="last")[-1]
-                reply = [token for token, is_trained in zip(sample.ids, sample.mask, strict=True) if is_trained]
-                ids = outcome(chatplate.MessageError, template.extend, prompt, reply, messages[index + 1 : following], tools)
+                reply = [
+                    token for token, is_trained in zip(sample.ids, sample.mask, strict=True) if is_trained
+                ]
+                ids = outcome(
+                    chatplate.MessageError,
+                    template.extend,
+                    prompt,
+                    reply,
+                    messages[index + 1 : following],
+                    tools,
+                )
                 whole = template.encode(messages[:following], tools)
                 if ids is None:
                     refused.append((name, kind))
@@ -173,7 +197,10 @@ def test_extend_gives_what_encode_gives_wherever_history_is_kept(models):
                     kept += 1
                     added = template.variant().encoder.tokenizer.decode(ids[len(prompt + reply) :])
                     texts = [message["content"] for message in messages[index + 1 : following]]
-                    if ids[: len(prompt + reply)] != prompt + reply or re.findall(r"their[a-z]+|zq", added) != texts:
+                    if (
+                        ids[: len(prompt + reply)] != prompt + reply
+                        or re.findall(r"their[a-z]+|zq", added) != texts
+                    ):
                         faults.append((name, kind))
     print(equal, kept, len(refused), faults)
     assert not faults

@@ -15,7 +15,7 @@ from chatplate.prompt import Prompt
 from chatplate.replies import ReplyParser
 from chatplate.tokens import token_ids
 from chatplate.tokens.mask import Reply
-from chatplate.training.sample import until
+from chatplate.training.splice import until
 
 Render = Callable[[list[Message]], Prompt]
 

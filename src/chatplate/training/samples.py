@@ -14,8 +14,8 @@ from chatplate.conversation.samples import ANSWERING, ASKING, TOOLS, calling, re
 from chatplate.errors import Error, MessageError
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
-from chatplate.training.sample import Part, Sample, cut, dropped_reasoning, until
-from chatplate.training.turns import as_sampled, joined_calls
+from chatplate.training.sampled import as_sampled, joined_calls
+from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, until
 
 if TYPE_CHECKING:
     from chatplate.variant import Variant
@@ -94,7 +94,7 @@ def _with_stops(prompt: Prompt, replies: list[Reply], whole: Prompt | None = Non
             trained[-1] = trained[-1]._replace(end=reply.end + shift, missing="")
     if not place or prompt.text[place:].strip():
         parts.append(cut(prompt, place))
-    return Sample(whole or prompt, len(prompt.conversation.messages), parts, trained)
+    return Splice(whole or prompt, len(prompt.conversation.messages), parts, trained)
 
 
 def _turn_by_turn(prompt: Prompt, chosen: list[int]) -> list[Prompt]:

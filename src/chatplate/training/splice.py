@@ -57,7 +57,7 @@ def dropped_reasoning(prompt: Prompt, reply: Reply) -> list[str]:
     return [text for text in texts if not is_written(text, prompt.text, reply.header_end, end)]
 
 
-class Sample(Prompt):
+class Splice(Prompt):
     def __init__(self, whole: Prompt, count: int, parts: list[Part], trained: list[Reply]) -> None:
         """It holds the first `count` messages of `whole`."""
         chat = whole.conversation.with_messages(whole.conversation.messages[:count])

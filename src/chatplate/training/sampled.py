@@ -6,10 +6,10 @@ from chatplate.probing.alignment import markers_in
 from chatplate.probing.reasoning import ReasoningFormat
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
-from chatplate.training.sample import Part, Sample, cut, dropped_reasoning, until
+from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, until
 
 
-def as_sampled(prompt: Prompt, position: int) -> Sample:
+def as_sampled(prompt: Prompt, position: int) -> Splice:
     """Mostly, the template's text for the turn starts with that prompt. If not, the two are joined."""
     later = joined_calls(prompt, position)
     count = (later if later and prompt.format.turn.goes_on else position) + 1
@@ -45,7 +45,7 @@ def as_sampled(prompt: Prompt, position: int) -> Sample:
     start, end = len(before.text), len(before.text) + sum(len(part.text) for part in written)
     has_stop = not reply.missing and prompt.calls_after(count - 1) is None
     rest = [cut(done, reply.end)] if asked and has_stop else []
-    return Sample(prompt, count, [before, *written, *rest], [Reply(start, end, position, start, end)])
+    return Splice(prompt, count, [before, *written, *rest], [Reply(start, end, position, start, end)])
 
 
 def joined_calls(prompt: Prompt, position: int) -> int | None:

@@ -1,3 +1,0 @@
-from chatplate.probing.wording import read_wording
-
-__all__ = ["read_wording"]
