@@ -85,7 +85,7 @@ def test_a_config_under_another_name(tmp_path):
     write_files(tmp_path, {"saved (1).json": {"chat_template": TOKENS, "eos_token": "</s>"}})
     assert chatplate.load(tmp_path / "saved (1).json").render(HI) == "|</s>||Hi"
     write_files(tmp_path, {"noted.json": "// saved\n" + json.dumps({"chat_template": TOKENS})})
-    with pytest.raises(chatplate.SourceError, match="not valid JSON: .*line 1"):
+    with pytest.raises(chatplate.SourceError, match=r"not valid JSON: .*line 1"):
         chatplate.load(tmp_path / "noted.json")
 
 
