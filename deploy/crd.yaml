@@ -40,6 +40,9 @@ spec:
                   type: string
                   pattern: ^(cm|s3|hf)://
                   description: cm://NAME[/KEY] in this namespace, s3://BUCKET/KEY or hf://OWNER/MODEL.
+                fixTemplate:
+                  type: boolean
+                  description: Repair the template, as `chatplate fix` does. With none declared, the model's own.
                 contextLength:
                   type: integer
                   minimum: 1

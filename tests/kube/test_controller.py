@@ -103,6 +103,13 @@ class TestRunning:
         cluster.kubectl("delete", "models", "followed", "--wait=false")
         assert child_with(cluster, "followed", "two")["spec"] == second
 
+    def test_a_template_is_fixed_once_the_manifest_asks(self, cluster):
+        cluster.apply(model("mended", chatTemplate=template("plain")))
+        child_with(cluster, "mended", "plain")
+        cluster.apply(model("mended", chatTemplate=template("plain"), fixTemplate=True))
+        fixed = eventually(lambda: "Repaired by" in str(made := child(cluster, "mended")) and made)
+        assert "fixTemplate" not in fixed["spec"]
+
     def test_s3_is_polled(self, cluster, s3):
         cluster.apply(model("polled", chatTemplateURL="s3://open/polled"))
         assert "NoSuchKey" in condition(cluster, "polled", "InvalidTemplate")["message"]
@@ -190,6 +197,8 @@ def test_corpus_manifests_keep_their_meaning(cluster):
         spec = written[0]["spec"]
         if spec.get("env", {}).pop(HASH_VARIABLE, None) and not spec["env"]:
             del spec["env"]
+        if path.name == "kind-vllm-cpu.yaml":  # its template adds text to content, so a list would fail
+            spec["args"].remove("--chat-template-content-format=string")
         assert written == list(filter(None, yaml.safe_load_all(path.read_text()))), path.name
     assert len(paths) == 7
 

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 
@@ -6,11 +7,13 @@ import yaml
 
 import chatplate
 from chatplate.conversion.kubeai import convert_manifests
+from chatplate.loading import from_text
 from tests.support import servers
 from tests.support.chats import chat
 from tests.support.cluster import configmap, model, template
-from tests.support.models import tiny_gguf
+from tests.support.models import SMOLLM2, tiny_gguf
 from tests.support.quirks import quirk_source
+from tests.support.reference import transformers_render
 from tests.support.servers import post, program
 from tests.support.templates import HARBOUR
 
@@ -92,6 +95,40 @@ def test_a_modelfile_is_for_the_ollama_in_the_image(image, has_parser):
     assert ("\nPARSER " in child["spec"]["files"][0]["content"]) is has_parser
 
 
+def test_a_fixed_template_takes_in_transformers_what_the_original_refused():
+    source, expected = quirk_source("no-system"), [{"role": "user", "content": "system 0\n\nuser 1"}]
+    (child,) = converted(model("m", chatTemplate=source, fixTemplate=True))
+    assert "fixTemplate" not in child["spec"]
+    assert transformers_render(child["spec"]["files"][0]["content"], chat("SU")) == transformers_render(
+        source, expected
+    )
+
+
+def test_fixing_gives_vllm_one_form_of_content_that_works():
+    (child,) = converted(model("m", chatTemplate=MIXED, fixTemplate=True))
+    assert (
+        transformers_render(child["spec"]["files"][0]["content"], chat("SU"))
+        == "system: system 0;user: user 1;"
+    )
+
+
+@pytest.mark.parametrize("engine", ["VLLM", "OLlama"])
+def test_a_template_that_was_pasted_from_json_is_fixed(engine):
+    source = json.dumps('{% for m in messages %}{{ m["role"] }}\n{{ m["content"] }}<end>{% endfor %}')[1:-1]
+    with pytest.raises(chatplate.Error, match="copied from a JSON string"):
+        converted(model("m", engine, chatTemplate=source))
+    (child,) = converted(model("m", engine, chatTemplate=source, fixTemplate=True))
+    assert from_text(child["spec"]["files"][0]["content"]).render(chat("U")).startswith("user\nuser 0<end>")
+
+
+def test_with_no_template_declared_the_models_own_is_fixed(smollm2_folder):
+    (child,) = converted(model("m", url=f"hf://{SMOLLM2}", fixTemplate=True))
+    parts = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+    assert transformers_render(child["spec"]["files"][0]["content"], parts).endswith(
+        "Face<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
+    )
+
+
 def test_another_dialect_becomes_jinja_for_vllm():
     (child,) = converted(model("m", chatTemplate="Q: {{ .Prompt }} A: ", **TOKENS))
     written = chatplate.Template(child["spec"]["files"][0]["content"], special_tokens=TOKENS["specialTokens"])
@@ -133,6 +170,9 @@ def test_a_manifest_is_a_source_like_any_other():
         ),
         (model("m", chatTemplate="gpt-oss", url="pvc://weights"), "lays out gpt-oss's chats by itself"),
         (model("m", chatTemplate=MIXED), "fixTemplate"),
+        (model("m", "OLlama", fixTemplate=True), "fixTemplate needs chatTemplate"),
+        (model("m", fixTemplate=True, args=["--chat-template=/in/the/image"]), "add it to files"),
+        (model("m", chatTemplate="chatml", fixTemplate="yes"), "true or false"),
         (model("m", "Infinity", chatTemplate="chatml"), "VLLM or OLlama"),
         (model("m", chatTemplateUrl="cm://a"), "did you mean chatTemplateURL"),
         (model("m" * 41), "up to 40"),

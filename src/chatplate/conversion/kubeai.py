@@ -4,17 +4,20 @@ import hashlib
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
 from chatplate import loading, sources
 from chatplate.conversion import convert, ollama, vllm
+from chatplate.conversion.fixed import fix
 from chatplate.conversion.result import Conversion
 from chatplate.dialects.generated import Outcome, Settings, Version
 from chatplate.dialects.ollama.writer import modelfile
 from chatplate.dialects.safe_yaml import dump_yaml
-from chatplate.errors import ConversionError, Error, SourceError
+from chatplate.errors import ConversionError, Error, SourceError, TemplateError
 from chatplate.loading.choice import choose
 from chatplate.loading.declared import Fetch, declaration, fetcher, resolve_manifest
 from chatplate.loading.usable import require_working
@@ -24,6 +27,7 @@ from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, fin
 from chatplate.model import Model
 from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import Renderer
+from chatplate.repair import as_meant, repair
 from chatplate.sources import Document
 from chatplate.template import Template
 
@@ -74,6 +78,10 @@ def declare(
 ) -> Declared:
     """Checks the template, and converts it for the engine. `model` is called only if its tokens matter."""
     engine = manifest.spec.get("engine")
+    if held is None and manifest.fix:
+        raise SourceError(
+            f"{manifest.place}: fixTemplate cannot reach the file that {TEMPLATE_FLAG} names: add it to files"
+        )
     if held is None and not (manifest.stop or manifest.context_length):
         unread = (f"{TEMPLATE_FLAG} names no file of this manifest, so it is not checked",)
         return Declared(notes=unread if manifest.flag else ())
@@ -84,15 +92,38 @@ def declare(
     if held is None:
         settings = Settings(manifest.stop, None, manifest.context_length)
         return Declared(modelfile(_base(manifest), settings) if engine == "OLlama" else None)
-    template = choose(resolve_manifest(manifest, held, Model(manifest.url)), strict=True)
+    template = _chosen(manifest, held, Model(manifest.url))
     if template.script.dialect != "jinja" and engine == "VLLM" and not manifest.special_tokens:
-        template = choose(resolve_manifest(manifest, held, model()), strict=True)
+        template = _chosen(manifest, held, model())
     return _converted(manifest, template, held.name.removeprefix(f"{manifest.place}: "), model, lossy)
+
+
+def _chosen(manifest: Manifest, held: Model | Document, model: Model) -> Template:
+    try:
+        return choose(resolve_manifest(manifest, held, model), strict=True)
+    except TemplateError:
+        own = held if isinstance(held, Document) else held.templates.get("default")
+        tokens = replace(model, special_tokens={**model.special_tokens, **manifest.special_tokens})
+        if (
+            meant := manifest.fix
+            and own
+            and as_meant(own.text, held.name, held if isinstance(held, Model) else tokens)
+        ):
+            return meant
+        raise
 
 
 def _converted(
     manifest: Manifest, template: Template, origin: str, model: Callable[[], Model], lossy: bool
 ) -> Declared:
+    notes: tuple[str, ...] = ()
+    if manifest.fix:
+        fixed = _checked(manifest, partial(fix, template), lossy)
+        if manifest.spec.get("engine") == "VLLM":
+            template = Template(fixed.text, name=origin, model=template.model)
+        elif template.script.dialect == "jinja":  # Go, which only Ollama reads, has no repairs
+            template = repair(template).template
+        notes = (*fixed.notes, *(f"not mended: {loss.area}: {loss.detail}" for loss in fixed.losses))
     # vLLM supplies the model's tokens, so any will do to see whether the template works.
     tokens = {**_ANY_TOKENS, **template.model.special_tokens}
     for script in filter(None, (template.script, template.tool_script)):
@@ -100,12 +131,12 @@ def _converted(
     version = engine_version(manifest)
     if manifest.spec.get("engine") == "OLlama":
         settings = Settings(tuple(template.stop), _base(manifest), manifest.context_length, version)
-        conversion = _checked(manifest, lambda: ollama.convert(template, settings), lossy)
-        return Declared(conversion.text, origin, conversion.proof)
-    declared = Declared(template.script.source, origin)
+        conversion = _checked(manifest, partial(ollama.convert, template, settings), lossy)
+        return Declared(conversion.text, origin, conversion.proof, notes)
+    declared = Declared(template.script.source, origin, (), notes)
     if template.script.dialect != "jinja" or template.tool_script:
-        conversion = _checked(manifest, lambda: convert(template, "jinja", lossy=True), lossy)
-        declared = Declared(conversion.text, origin, conversion.proof)
+        conversion = _checked(manifest, partial(convert, template, "jinja", lossy=True), lossy)
+        declared = Declared(conversion.text, origin, conversion.proof, notes)
     return _for_vllm(
         manifest, declared, Template(declared.text or "", special_tokens=tokens, name=origin), model
     )
@@ -114,7 +145,11 @@ def _converted(
 def _for_vllm(
     manifest: Manifest, declared: Declared, template: Template, model: Callable[[], Model]
 ) -> Declared:
-    if template.format.family == "gpt-oss" and model().architecture in ("", "gpt_oss"):
+    architecture = ""
+    if is_harmony := template.format.family == "gpt-oss":
+        with suppress(SourceError):
+            architecture = model().architecture
+    if is_harmony and architecture in ("", "gpt_oss"):
         raise SourceError(
             f"{manifest.place}: vLLM lays out gpt-oss's chats by itself, and ignores any chat template"
         )

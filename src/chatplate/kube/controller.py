@@ -47,7 +47,8 @@ class Controller:
 
     def _enqueue_users(self, uses: Callable[[str], bool]) -> None:
         for name, body in self._reconciler.models.items():
-            if uses(str((body.get("spec") or {}).get("chatTemplateURL") or "")):
+            spec = body.get("spec") or {}
+            if uses(str(spec.get("chatTemplateURL") or (spec.get("fixTemplate") and spec.get("url")) or "")):
                 self._enqueue(name)
 
     async def _work(self) -> None:

@@ -42,7 +42,13 @@ class Translator:
             held.name.removeprefix(manifest.place),
             held.text if isinstance(held, Document) else repr(held),
         )
-        settings = manifest.stop, manifest.context_length, manifest.special_tokens, bool(manifest.flag)
+        settings = (
+            manifest.stop,
+            manifest.context_length,
+            manifest.special_tokens,
+            manifest.fix,
+            bool(manifest.flag),
+        )
         key = json.dumps(
             [text, manifest.spec.get("engine"), manifest.url, engine_version(manifest), settings]
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
 from chatplate.manifests import GROUP, KUBEAI_GROUP
 
-OWN_FIELDS = ("chatTemplate", "chatTemplateURL", "contextLength", "stop", "specialTokens")
+OWN_FIELDS = ("chatTemplate", "chatTemplateURL", "fixTemplate", "contextLength", "stop", "specialTokens")
 TEMPLATE_FLAG = "--chat-template"
 _BY_LOWER_CASE = {name.lower(): name for name in OWN_FIELDS}
 _SCHEMES = ("cm://", "s3://", "hf://")
@@ -45,6 +45,7 @@ class Manifest:
     args: list[str]
     template: str | None
     template_url: str | None
+    fix: bool
     context_length: int | None
     stop: tuple[str, ...]
     special_tokens: dict[str, str]
@@ -98,10 +99,18 @@ def parse(document: Mapping[str, Any], place: str) -> Manifest:
         ],
         setting(spec, "chatTemplate", str, None, place),
         setting(spec, "chatTemplateURL", str, None, place),
+        setting(spec, "fixTemplate", bool, False, place),
         setting(spec, "contextLength", int, None, place),
         strings(spec, "stop", place),
         tokens,
     )
+    is_undeclared = manifest.template is None and manifest.template_url is None and not manifest.flag
+    if manifest.fix and is_undeclared:  # so it is the model's own that is to be fixed
+        if not manifest.url.startswith("hf://"):
+            raise SourceError(
+                f"{place}: fixTemplate needs chatTemplate, chatTemplateURL, or a url with hf://"
+            )
+        manifest = replace(manifest, template_url=manifest.url)
     if cause := _fault(manifest):
         raise SourceError(f"{place}: {cause}")
     return manifest
