@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.recognition import recognise
@@ -43,16 +44,9 @@ def read_all(
     return parsed
 
 
-def read(
-    text: str,
-    *,
-    name: str,
-    folder: Path | None = None,
-    dialect: str | None = None,
-    siblings: Mapping[str, str] | None = None,
-) -> ParsedConfig:
+def read(text: str, *, name: str, **options: Any) -> ParsedConfig:
     """The one model in the text. Takes `read_all`'s arguments."""
-    first, *others = parsed = read_all(text, name=name, folder=folder, dialect=dialect, siblings=siblings)
+    first, *others = parsed = read_all(text, name=name, **options)
     if others:
         names = ", ".join(one.name or "unnamed" for one in parsed)
         raise SourceError(f"{name} holds {len(parsed)} models ({names}): give a file with just one")

@@ -68,12 +68,6 @@ class Builtin(NamedTuple):
         return _ALIASES.get(self.name, ())
 
     @property
-    def jinja(self) -> str:
-        from chatplate.probing.jinja import write_jinja
-
-        return write_jinja(self.layout)
-
-    @property
     def stop(self) -> tuple[str, ...]:
         from chatplate.probing.stop import answer_ends
 

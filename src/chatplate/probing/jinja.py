@@ -1,3 +1,0 @@
-from chatplate.dialects.jinja.generator import write_jinja
-
-__all__ = ["write_jinja"]
