@@ -1,12 +1,16 @@
 """Which weights answer, what passes through to them, and what each release of Ollama needs."""
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import openai
 import pytest
 
 import chatplate
+from chatplate.backends.llama import Llama
+from chatplate.backends.ollama import Ollama
+from chatplate.backends.vllm import Vllm
 from chatplate.checks import check
 from tests.support import servers
 from tests.support.calls import ASK, chat
@@ -184,3 +188,9 @@ def test_a_stream_that_ollama_ends_for_repeating_keeps_its_text(ollama, tmp_path
         for stream in (False, True):
             message, reason, usage = chat(server, stream, [user("Hi")], temperature=0)
             assert (message.content, reason, usage.prompt_tokens) == ("".join(script[:32]), "length", 6)
+
+
+def test_the_docs_list_each_engines_options():
+    page = (Path(__file__).parents[2] / "docs/engines.md").read_text("utf-8")
+    for kind in (Llama, Ollama, Vllm):
+        assert f"| {kind.title} | {', '.join(f'`{name}`' for name in sorted(kind.own_options))} |" in page

@@ -2,11 +2,6 @@
 
 import base64
 import json
-import threading
-import urllib.error
-import urllib.request
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import openai
@@ -18,7 +13,7 @@ from tests.support.calls import ASK, chat, named, tool, valid_calls
 from tests.support.conversations import assistant, user
 from tests.support.models import SMOLLM2, byte_alphabet
 from tests.support.quirks import quirk_source
-from tests.support.servers import post, vllm
+from tests.support.servers import post, proxy, relay, vllm
 from tests.support.serving import serving
 
 LENGTH = 768
@@ -41,41 +36,21 @@ def server(engine):
         yield server
 
 
-@contextmanager
 def kubeai(engine):
     """As in KubeAI's source: few routes, no context length, and a body that is decoded and written again."""
 
-    class Proxy(BaseHTTPRequestHandler):
-        def answer(self, status, lines):
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.writelines(lines)
+    def answer(path, body):
+        if path == "/v1/models":
+            return 200, [
+                json.dumps({"object": "list", "data": [{"id": SMOLLM2}, {"id": "another"}]}).encode()
+            ]
+        if path != "/v1/completions":
+            return 404, [b"404 page not found"]
+        if any(type(bias) is not int for bias in body.get("logit_bias", {}).values()):
+            return 400, [b'{"error": "cannot unmarshal a number into an int"}']
+        return relay(engine + path, {key: value for key, value in body.items() if value is not None})
 
-        def do_GET(self):
-            listing = json.dumps({"object": "list", "data": [{"id": SMOLLM2}, {"id": "another"}]})
-            self.answer(*((200, [listing.encode()]) if self.path == "/openai/v1/models" else (404, [])))
-
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.path != "/openai/v1/completions":
-                return self.answer(404, [b"404 page not found"])
-            if any(type(bias) is not int for bias in body.get("logit_bias", {}).values()):
-                return self.answer(400, [b'{"error": "cannot unmarshal a number into an int"}'])
-            data = json.dumps({key: value for key, value in body.items() if value is not None}).encode()
-            request = urllib.request.Request(
-                f"{engine}/v1/completions", data, {"Content-Type": "application/json"}
-            )
-            try:
-                response = urllib.request.urlopen(request)
-            except urllib.error.HTTPError as error:
-                response = error
-            with response:
-                return self.answer(response.status, response)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{proxy.server_port}/openai/v1"
-        proxy.shutdown()
+    return proxy(answer)
 
 
 @pytest.mark.parametrize("stream", [False, True])

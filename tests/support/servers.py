@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -100,6 +102,41 @@ def vllm(model, *flags):
     command = [program("vllm"), "serve", model, "--port", port, *flags]
     with running(command, lambda: answers(f"{url}/health") or time.sleep(0.5), timeout=600):
         yield url
+
+
+@contextmanager
+def proxy(answer):
+    """Yields the URL of a server that gives `answer(path, body)`: a status, and the chunks to send."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            size = int(self.headers.get("Content-Length", 0))
+            status, chunks = answer(self.path, json.loads(self.rfile.read(size)) if size else None)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.writelines(chunks)
+
+        do_GET = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def relay(url, body):
+    """Another server's answer, for `proxy`."""
+    data = None if body is None else json.dumps(body).encode()
+    try:
+        response = urllib.request.urlopen(
+            urllib.request.Request(url, data, {"Content-Type": "application/json"})
+        )
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, [response.read()]
 
 
 class Ollama:

@@ -2,8 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -55,6 +55,7 @@ class Completion:
     schema: dict[str, Any] | None = None
     grammar: str | None = None  # GBNF
     is_later: bool = False  # it goes on with a reply that an earlier one began
+    slot: int | None = None  # where llama-server must run it and, once it has ended, where it did
     is_count: bool = False  # it is made only to count the prompt's tokens
 
     has_broken_markers: bool = False
@@ -118,6 +119,9 @@ class Backend(ABC):
         """The stream has ended with no line that says why."""
         raise EOFError
 
+    async def before_hanging_up(self, batches: AsyncIterator[list[bytes]]) -> None:  # noqa: B027
+        """The rest of the stream is not wanted."""
+
     async def complete(self, completion: Completion) -> AsyncGenerator[str]:
         """The text, as it comes. That which came before an error is given first."""
         for name in completion.options.extra:
@@ -137,7 +141,12 @@ class Backend(ABC):
                         if completion.error:
                             held = text + held
                             raise completion.error
-                        yield text
+                        try:
+                            yield text
+                        except GeneratorExit:
+                            with suppress(self.connection.errors, TimeoutError):
+                                await self.before_hanging_up(batches)
+                            raise
                         if completion.stop_string in own_stops:
                             return
                 if completion.reason is None:

@@ -5,7 +5,6 @@ answer. That part is then made again, with its fixed text written by us and the 
 """
 
 import asyncio
-import json
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -14,7 +13,7 @@ from chatplate.backends.arguments import Pairs, has_fixed_names
 from chatplate.backends.connection import BackendError, unsupported
 from chatplate.backends.raw import RawPrompt
 from chatplate.backends.schemas import Schema
-from chatplate.backends.stages import Batch, LimitReachedError, Stages
+from chatplate.backends.stages import Batch, LimitReachedError, Stages, is_whole
 from chatplate.conversation import Request
 from chatplate.conversation.content import function_of
 from chatplate.prompt import Prompt
@@ -242,18 +241,10 @@ class ConstrainedReply:
             async for text in texts:
                 said += (text := own(parser.events(text)))
                 yield text
-                if text.endswith("}") and _is_json(said):
+                if text and is_whole(said):
                     return
         yield own(parser.end())
 
 
 async def _only(text: str) -> AsyncGenerator[str]:
     yield text
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True

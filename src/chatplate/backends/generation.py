@@ -54,7 +54,8 @@ async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Option
                 if not stages.has_begun:
                     early += batch
                 elif is_first:
-                    prompt.changes += (_BROKEN_MARKER,) * stages.done[0].has_broken_markers
+                    if stages.done[0].has_broken_markers:
+                        _note(prompt, _BROKEN_MARKER)
                     batch, early, is_first = early + batch, [], False
                     yield batch
                 elif batch:
@@ -62,6 +63,13 @@ async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Option
     except LimitReachedError:
         is_cut = True
     yield [*early, await stages.finish("length" if is_cut else "tool_calls" if has_called else "stop")]
+
+
+def _note(prompt: Prompt | RawPrompt, change: Change) -> None:
+    if isinstance(prompt, RawPrompt):
+        prompt.changes += (change,)
+    else:
+        prompt.fitted.notes += (change,)
 
 
 async def count_tokens(backend: Backend, prompt: Prompt) -> int:

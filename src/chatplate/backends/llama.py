@@ -62,6 +62,7 @@ class _Timings(msgspec.Struct):
 class _Line(msgspec.Struct):
     content: str = ""
     stop: bool = False
+    id_slot: int = -1
     stop_type: str = ""
     stopping_word: str = ""
     model: str = ""
@@ -142,6 +143,10 @@ class Llama(Backend):
             json_schema=completion.schema,
             grammar=completion.grammar,
             chat_parser=self._parser,
+            id_slot=completion.slot,
+            timings_per_token=None
+            if completion.schema is None
+            else True,  # we may hang up before the last line
         )
 
     async def _with_images(self, completion: Completion) -> dict[str, Any]:
@@ -210,10 +215,12 @@ class Llama(Backend):
             completion.error = refusal(said.error)
             return said.content
         completion.prompt_tokens, completion.completion_tokens = said.tokens_evaluated, said.tokens_predicted
+        if said.timings:
+            completion.cached_tokens = max(0, said.timings.cache_n)
         if said.stop:
             completion.reason = "length" if said.stop_type == "limit" else "stop"
             completion.stop_string = said.stopping_word or None
-            completion.cached_tokens = max(0, said.timings.cache_n) if said.timings else 0
+            completion.slot = said.id_slot
             if said.model and self._props.model_alias not in ("", said.model):
                 self.connection.has_failed = True
                 completion.error = BackendError(502, "the engine was started again with another model")

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,6 +21,7 @@ _REFUSES_LONG_PROMPTS = (0, 12, 6)
 _GIVES_LOGPROBS = (0, 12, 11)
 _HIDES_CONTROL_TOKENS = (0, 30, 0)
 
+_SLOW_TOKEN = 0.002  # seconds
 _IMAGE_MARKER = r"\[img-\d+\]"
 _UNKNOWN, _USER_DEFINED = 2, 4  # GGUF's token types; a control token is 3
 # llama.cpp ends a reply at these, whatever the GGUF's end tokens are.
@@ -204,6 +207,18 @@ class Ollama(Backend):
         if said.logprobs:
             completion.logprobs += [one.event(completion.options.logprobs) for one in said.logprobs]
         return said.response
+
+    async def before_hanging_up(self, batches: AsyncIterator[list[bytes]]) -> None:
+        """If a token is queued inside Ollama when its client leaves, that model never answers again.
+
+        So we read on until tokens are seen to come one at a time, which on a real model takes three.
+        """
+        slow, last = 0, time.monotonic()
+        async for lines in batches:
+            now = time.monotonic()
+            slow, last = slow + 1 if len(lines) == 1 and now - last > _SLOW_TOKEN else 0, now
+            if slow == 3:
+                return
 
     def read_end(self, completion: Completion) -> None:
         """It gives up in this way after some 30 equal tokens. Had it died, the HTTP body would be cut."""

@@ -37,7 +37,7 @@ class RawPrompt:
 
     @classmethod
     def of(cls, prompt: Prompt) -> "RawPrompt":
-        model, encoder, pieces = prompt.variant.model, prompt.variant.encoder, prompt.pieces
+        model, encoder, pieces = prompt.model, prompt.encoder, prompt.pieces
         markers = encoder.controls.pattern
         if model.added_tokens() is None:
             markers = _with_likely_tokens(markers)

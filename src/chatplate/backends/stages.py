@@ -47,6 +47,9 @@ class Stages:
         self.done.append(
             Completion(prompt, self.options, limit, stop, shown, is_later=self.has_begun, **constraint)
         )
+        if self.done[1:] and not self.done[-2].reason:
+            # The slot with our cache is still busy with what we hung up on, so another would be picked.
+            self.done[-1].slot = next((one.slot for one in reversed(self.done) if one.reason), None)
         return self.done[-1]
 
     async def run(self, completion: Completion) -> AsyncGenerator[str]:
@@ -72,16 +75,24 @@ class Stages:
         """The text of one value. Where the engine cannot compile the schema, only its type is held."""
         loose = {"type": schema["type"]} if "type" in schema else {}
         for attempt in (schema, loose):
-            held, is_first = "", True  # grammars allow spaces round a value
+            said, spaces = "", ""  # grammars allow spaces round a value
             try:
                 async with aclosing(self.run(self.stage(prompt, stop, schema=attempt))) as texts:
                     async for text in texts:
-                        text = (held + text).lstrip() if is_first else held + text
-                        held, is_first = text[len(text.rstrip()) :], is_first and not text
-                        yield text.rstrip()
+                        text = spaces + text if said else text.lstrip()
+                        spaces, text = text[len(text.rstrip()) :], text.rstrip()
+                        said += text
+                        yield text
+                        # A model that wants to close the call, and may not, writes twenty tabs instead.
+                        if spaces[2:] and self.backend.names_its_stop and is_whole(said):
+                            break
                 return
+            except LimitReachedError:
+                if is_whole(said):
+                    return
+                raise
             except BackendError as error:
-                if error.status != 400 or error.code or attempt == loose or not is_first:
+                if error.status != 400 or error.code or attempt == loose or said:
                     raise
                 self.done.pop()
 
@@ -128,6 +139,14 @@ class Stages:
         stop = self.done[-1].stop_string if self.done and reason == "stop" else None
         cached = min(prompt_tokens, self.done[0].cached_tokens) if self.done else 0
         return Finish(reason, stop if stop in self.options.stop else None, prompt_tokens, cached, generated)
+
+
+def is_whole(text: str) -> bool:
+    """Whether this is a JSON object or array, to its end."""
+    try:
+        return text.endswith(("}", "]")) and json.loads(text) is not None
+    except (ValueError, RecursionError):
+        return False
 
 
 def _either(texts: Sequence[str]) -> str:

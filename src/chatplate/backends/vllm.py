@@ -165,7 +165,7 @@ class Vllm(Backend):
         return self._needs_ids
 
     async def _room(self, prompt: RawPrompt, asked: dict[str, Any]) -> int:
-        """With no limit it gives 16 tokens, and it refuses a limit that does not fit its context."""
+        """With no limit it gives 16 tokens, and many releases refuse a limit that does not fit."""
         length = self._listed.max_model_len = self._listed.max_model_len or await self._find_length(prompt)
         if (room := length - prompt.most_tokens()) < _AMPLE:
             room = length - await self._count(prompt, asked)
