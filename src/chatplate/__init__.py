@@ -14,8 +14,9 @@ from chatplate.errors import (
 )
 
 if TYPE_CHECKING:
-    from chatplate.checks import check
+    from chatplate.checks import check, diff
     from chatplate.conversion import convert
+    from chatplate.conversion.fixed import fix
     from chatplate.loading import load
     from chatplate.prompt import Prompt
     from chatplate.template import Template
@@ -32,6 +33,8 @@ __all__ = [
     "TemplateError",
     "check",
     "convert",
+    "diff",
+    "fix",
     "load",
 ]
 
@@ -41,6 +44,8 @@ _HOMES = {
     "Template": "template",
     "check": "checks",
     "convert": "conversion",
+    "diff": "checks",
+    "fix": "conversion.fixed",
     "load": "loading",
 }
 

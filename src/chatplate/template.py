@@ -139,6 +139,11 @@ class Template:
         return self._default.format
 
     @property
+    def tool_format(self) -> Format:
+        """The format for requests with tools, which differs if the model has a `tool_use` template."""
+        return self._with_tools.format
+
+    @property
     def stop(self) -> list[str]:
         return list(self._default.stop)
 
@@ -183,7 +188,7 @@ class Template:
                 error.field = request.places[error.index]
             raise
         if variables:
-            for change in prompt.changes:
+            for change in prompt.fitted.notes:
                 if change.rule == UNKNOWN_VARIABLE:
                     warnings.warn(change.description, stacklevel=3)
         return prompt
