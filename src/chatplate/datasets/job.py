@@ -148,7 +148,7 @@ def measure(record: Record) -> tuple[int, int, int]:
         prompt, chosen, rejected = map(len, record.values())
         return prompt + max(chosen, rejected), 2 * prompt + chosen + rejected, chosen + rejected
     length = len(record["input_ids"])
-    return length, length, record.get("assistant_masks", ()).count(1)
+    return length, length, sum(record.get("assistant_masks", ()))
 
 
 def cut(record: Record, length: int) -> Record:
