@@ -3,9 +3,12 @@
 import hashlib
 import json
 import re
+from functools import cache
 
 import gguf
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import chatplate
 from chatplate.loading import from_text
@@ -165,6 +168,32 @@ def test_nested_arguments_and_optional_parameters_keep_the_templates_notation(ol
     prompt = ollama.prompt("converted", messages, tools=[tool], think=False)
     assert "days?: INTEGER" in prompt
     assert prompt == theirs(OWN_NOTATION, messages, tools=[tool])
+
+
+TEXTS = st.lists(st.sampled_from(['"', "\n", "\\", "{{", "<", "&", "é", " ", "a", "[", "{"]), max_size=4).map(
+    "".join
+)
+KEYS = st.text("abZ_é", min_size=1, max_size=3)
+VALUES = st.recursive(
+    TEXTS | st.booleans() | st.none() | st.integers(-(10**15), 10**15),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@cache
+def own_notation_in_go():
+    return from_text(chatplate.convert(chatplate.Template(OWN_NOTATION), "ollama").text)
+
+
+@settings(max_examples=60)
+@given(st.dictionaries(KEYS, VALUES, max_size=3))
+def test_any_arguments_keep_the_templates_notation(arguments):
+    call = {"function": {"name": "tide", "arguments": arguments}}
+    messages = [ASK, {"role": "assistant", "content": "", "tool_calls": [call]}, HISTORY[2]]
+    assert own_notation_in_go().render(messages, [TOOL], fit=False) == theirs(
+        OWN_NOTATION, messages, THINKING, tools=[TOOL]
+    )
 
 
 def test_what_a_flat_listing_has_no_place_for_still_reaches_the_model(ollama, folder):

@@ -143,7 +143,9 @@ def test_it_is_recognised_and_stops_as_it_says(builtin):
 
 
 def test_a_models_eos_does_not_replace_a_familys_own_marker():
-    template = chatplate.Template(BUILTINS["llama3"].jinja, special_tokens={"eos_token": "<|end_of_text|>"})
+    template = chatplate.Template(
+        write_jinja(BUILTINS["llama3"].layout), special_tokens={"eos_token": "<|end_of_text|>"}
+    )
     assert template.render(chat("UA")).endswith("assistant 1<|eot_id|>")
     assert template.stop == ["<|eot_id|>"]
 
@@ -188,7 +190,7 @@ def test_the_command_lists_them():
 
 
 def test_the_command_prints_one_as_jinja():
-    assert templates("Gemma3").stdout == BUILTINS["gemma"].jinja
+    assert templates("Gemma3").stdout == write_jinja(BUILTINS["gemma"].layout)
 
 
 def test_the_command_suggests_a_name():
