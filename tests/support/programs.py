@@ -61,6 +61,26 @@ _NESTED_WRITES = [
     *("@B", "{% if x.role == 'user' %}@W{% else %}@W{% endif %}", "{% set y %}@W{% endset %}{{ y }}"),
     "{% for y in [-1, 1, 3, true, 'count', none] %}{{ messages[y] is mapping }}@W{% endfor %}",
 ]
+_NAMESPACE_USES = [
+    *(
+        "{% set q.v = q.v ~ @E %}",
+        "{% set q.v = @E %}",
+        "{{ q.v.upper() }}",
+        "{{ q.w() }}",
+        "{{ q.n }}",
+        "{{ q }}",
+    ),
+    *(
+        "{% for x in c %}{% set q.w = q.w + 1 %}@Q{% endfor %}",
+        "{% if b %}@Q{% endif %}",
+        "{% set q.v, x = 'ab' %}",
+    ),
+    *(
+        "{% macro r() %}@Q{% endmacro %}@Q{{ r() }}",
+        "{% for x in c if q.w < 2 %}@Q{{ loop.last }}{% endfor %}",
+    ),
+    *("{% for x in c recursive %}@Q{% endfor %}", "{% set q = namespace(v=q.w, w=1) %}", "{{ q.v }}"),
+]
 _FILTERS = """
     selectattr('role','eq','user')|rejectattr('content','undefined')|list rejectattr('n','ne',2.5)|list
     trim lower upper capitalize title string length list first last safe e abs int float tojson tojson|safe
@@ -102,6 +122,7 @@ class Writer:
             *("{% set ns = namespace(v=@E) %}", "{{ f(@E) if f is defined }}"),
         ]
         nested = [
+            "{% set q = namespace(v=@E, w=0) %}@Q@B@Q{{ q.v }}{{ q.w }}",
             *("{% if @E %}@B{% endif %}", "{% if @E %}@B{% elif @E %}@B{% else %}@B{% endif %}"),
             *("{% for @T in @I %}@L{% endfor %}", "  {%- for @T in @I %}\n@L{% else %}@B{% endfor %}"),
             *("{% for @T in @I if @E %}@L{% endfor %}", "{% for x, y in m|items %}@L{% endfor %}"),
@@ -160,6 +181,7 @@ class Writer:
             "B": lambda: self.block(depth),
             "L": lambda: self._loop_body(depth),
             "W": lambda: self._fill(self.choose(_WRITES + _NESTED_WRITES if depth else _WRITES), depth - 1),
+            "Q": lambda: self._fill(self.choose(_NAMESPACE_USES), depth),
             "I": lambda: self.choose(_ITERABLES),
         }
         first, *rest = form.split("@")

@@ -130,7 +130,7 @@ def _harm(failure: Failure) -> tuple[str, str]:
     part = "the arguments" if "arguments" in fault.subject else "the content"
     if fault.kind == "dropped" and shape.needs == _CALLS and "tool_calls" in fault.subject:
         return "dropped-message", "given {}, it silently drops a call or its name"
-    if fault.kind == "dropped" and shape.name in _ESSENTIAL[2:]:
+    if fault.kind == "dropped" and shape.name in ("tools", "tool", "user-user", "assistant-assistant"):
         lost = "a result" if role == "tool" else "a call" if "tool_calls" in fault.subject else "a message"
         return "dropped-message", f"given {{}}, it silently drops {lost}"
     if fault.kind == "dropped":

@@ -37,6 +37,8 @@ def terms(gen: CodeGenerator, node: nodes.Expr) -> Iterator[Term]:
         yield from terms(gen, node.node)  # type: ignore[arg-type]
     elif isinstance(node, nodes.CondExpr) and node.expr2 is None:
         yield from terms(gen, nodes.CondExpr(node.test, node.expr1, nodes.Const(""), lineno=node.lineno))
+    elif isinstance(node, nodes.Name) and node.name in gen.symbols.namespaces:
+        yield Term([Value(f"text({gen.value(node).code})", str)])  # now, as a macro further on may change it
     else:
         operands = [_with_line(gen, operand) for operand in addends(node)]
         is_text = len(operands) <= MOST_OPERANDS and any(operand.kind is str for operand in operands)
