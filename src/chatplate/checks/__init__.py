@@ -14,10 +14,12 @@ from chatplate.loading.usable import require_usable
 from chatplate.model import Model, TemplateCopy
 from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import JinjaScript
+from chatplate.repair import repair
 from chatplate.template import Template
 
 __all__ = ["RULES", "Difference", "Finding", "check", "diff", "finding_for", "require_rules"]
 
+_OUTRIGHT_FAULTS = ("json-escapes", "double-bos", "missing-generation-prompt", "forbidden-call")
 _WHATEVER_THE_ENGINE = (
     "sandbox",
     "runaway",
@@ -78,7 +80,12 @@ def _in_model(template: Template) -> Iterator[Finding]:
         message = "it leaves the template to its model, and names none: check the model itself"
         yield Finding.of("missing-template", message, "warning")
     elif not (default := model.templates.get("default")) or not (default.text.strip() or default.fault):
-        yield Finding.of("missing-template", "the model has no default chat template", place=model.name)
+        yield Finding.of(
+            "missing-template",
+            "the model has no default chat template",
+            place=model.name,
+            engines=JINJA_ENGINES,
+        )
     seen = set()
     for copy in model.templates.values():
         for finding in _in_copy(copy, template):
@@ -111,10 +118,39 @@ def _in_text(copy: TemplateCopy, model: Model) -> Iterator[Finding]:
     except TemplateError as error:
         yield finding_for(error, copy.text)
     else:
-        yield from _in_template(template, needs_tools=copy.name == "tool_use")
+        yield from _in_template(
+            template, copy.name == "tool_use", may_fix=copy.name in ("default", "tool_use")
+        )
 
 
-def _in_template(template: Template, needs_tools: bool = False) -> Iterator[Finding]:
+def _in_template(template: Template, needs_tools: bool = False, may_fix: bool = True) -> Iterator[Finding]:
+    """`may_fix` is false for a template that `fix` leaves alone, such as a model's `rag`."""
+    found = _faults(template, needs_tools)
+    may_fix &= template.script.dialect == "jinja"
+    mended = _mended(found, template, needs_tools) if may_fix else []
+    for finding in found:
+        engines = (
+            () if finding.rule in _WHATEVER_THE_ENGINE else finding.engines or engines_of(template.script)
+        )
+        yield replace(
+            finding, place=finding.place or template.script.name, engines=engines, fixable=finding in mended
+        )
+
+
+def _mended(found: list[Finding], template: Template, needs_tools: bool) -> list[Finding]:
+    """Those that are gone when the template is repaired and checked again."""
+    candidates = [finding for finding in found if finding.shapes or finding.rule in _OUTRIGHT_FAULTS]
+    try:
+        left = _faults(repair(template).template, needs_tools) if candidates else []
+    except Error:
+        return []
+    remaining = {name for finding in left for name in finding.shapes or (finding.rule,)}
+    if remaining & {"render-error", "sandbox", "runaway"}:  # the second check stopped short
+        return []
+    return [finding for finding in candidates if remaining.isdisjoint(finding.shapes or (finding.rule,))]
+
+
+def _faults(template: Template, needs_tools: bool) -> list[Finding]:
     found = list(source.check(template))
     template = with_stand_in_tokens(template)
     lines = Lines(template.variant().renderer)
@@ -129,8 +165,4 @@ def _in_template(template: Template, needs_tools: bool = False) -> Iterator[Find
             found.append(failure)
     if "forbidden-call" not in (finding.rule for finding in found):
         found += source.forbidden_calls(template)
-    for finding in found:
-        engines = (
-            () if finding.rule in _WHATEVER_THE_ENGINE else finding.engines or engines_of(template.script)
-        )
-        yield replace(finding, place=finding.place or template.script.name, engines=engines)
+    return found

@@ -15,6 +15,8 @@ from chatplate.errors import (
     TemplateError,
     TemplateSyntaxError,
 )
+from chatplate.model import Model
+from chatplate.repair import as_meant
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -117,7 +119,7 @@ _RULE_OF = {
 
 
 def finding_for(error: Error, source: str = "", conversation: list[Message] | None = None) -> Finding:
-    """For a template that could not be loaded or run."""
+    """For a template that could not be loaded or run. `source` is its text, if that is Jinja."""
     if not isinstance(error, TemplateError):
         return Finding.of(
             "not-a-template" if isinstance(error, NotATemplateError) else "unreadable", str(error)
@@ -129,7 +131,13 @@ def finding_for(error: Error, source: str = "", conversation: list[Message] | No
         and ("JSON string" in error.cause or looks_escaped(source))
     ):
         rule = "json-escapes"
-    details = {"place": error.name, "line": error.line, "conversation": conversation}
+    is_jinja2s = rule == "forbidden-call" or (bool(source) and isinstance(error, TemplateSyntaxError))
     return Finding.of(
-        rule, error.cause, None, **details, engines=ON_JINJA2 if rule == "forbidden-call" else ()
+        rule,
+        error.cause,
+        place=error.name,
+        line=error.line,
+        conversation=conversation,
+        engines=ON_JINJA2 if is_jinja2s else (),
+        fixable=rule == "json-escapes" and as_meant(source, error.name, Model()) is not None,
     )

@@ -105,10 +105,9 @@ def check(template: Template, lines: Lines, needs_tools: bool) -> Iterator[Findi
     for failure in found:
         if not failure.is_repeat:
             harm = _harm(failure)
-            alike = (
-                one for one in found if one.shape == failure.shape and (one.is_repeat or _harm(one) == harm)
-            )
-            finding = _finding(template, lines, failure, tuple(one.engine for one in alike if one.engine))
+            same_shape = [one for one in found if one.shape == failure.shape]
+            alike = [one for one in same_shape if one.is_repeat or _harm(one) == harm]
+            finding = _finding(template, lines, failure, alike)
             cause = finding.rule, finding.severity, finding.line, finding.engines, harm
             by_cause.setdefault(cause, {}).setdefault(failure.shape, (finding, harm[1]))
     for group in by_cause.values():
@@ -150,8 +149,8 @@ def _misprint(failure: Failure) -> str:
     return json.dumps(arguments) if type(arguments) is str else repr(arguments)
 
 
-def _finding(template: Template, lines: Lines, failure: Failure, engines: tuple[str, ...]) -> Finding:
-    """All but its message."""
+def _finding(template: Template, lines: Lines, failure: Failure, alike: list[Failure]) -> Finding:
+    """All but its message. `alike` are the failures of this shape on each engine that it is to name."""
     shape, _, fault, chat, _ = failure
     rule, shown = _harm(failure)[0], shape.chat
     line = getattr(fault.error, "line", None)
@@ -164,12 +163,13 @@ def _finding(template: Template, lines: Lines, failure: Failure, engines: tuple[
         severity = "error"
     elif isinstance(fault.error, SandboxError):
         raise fault.error
-    elif shape.api_only and engines == (TRANSFORMERS,):
+    elif shape.api_only and all(one.engine == TRANSFORMERS or one.is_repeat for one in alike):
         severity = "note"
     elif shape.name == "user" and _needs_input(template, shown, fault):
         rule = "needs-input"
     elif rule == "render-error" or (rule != "refused-shape" and not _renders(template, shown)):
         severity = "error"
+    engines = tuple(one.engine for one in alike if one.engine)
     return Finding.of(
         rule, "", severity, line=line, conversation=shown.messages, tools=chat.tools, engines=engines
     )

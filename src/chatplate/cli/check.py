@@ -15,8 +15,9 @@ from chatplate.checks.findings import SEVERITIES, Severity, listed
 from chatplate.cli.conversations import conversation_lines
 from chatplate.cli.escaping import printable
 from chatplate.cli.options import source_options
-from chatplate.errors import Error
+from chatplate.errors import Error, TemplateSyntaxError
 from chatplate.loading import load_all
+from chatplate.loading.resolve import resolve
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue"}
 _LONGEST_EXAMPLE = 8
@@ -97,7 +98,7 @@ def _findings(source: str, loading: dict[str, Any], options: dict[str, Any]) -> 
     try:
         templates = load_all(source, **loading)
     except Error as error:
-        if (finding := finding_for(error)).rule not in options["ignore"]:
+        if (finding := finding_for(error, _jinja_text(source, loading, error))).rule not in options["ignore"]:
             yield (
                 finding
                 if finding.place
@@ -106,6 +107,17 @@ def _findings(source: str, loading: dict[str, Any], options: dict[str, Any]) -> 
         return
     for template in templates:
         yield from (replace(one, place=one.place or source) for one in check(template, **options))
+
+
+def _jinja_text(source: str, loading: dict[str, Any], error: Error) -> str:
+    """Of a template that did not compile."""
+    if not isinstance(error, TemplateSyntaxError):
+        return ""
+    try:
+        script = resolve(loading["template"] or source, loading["dialect"]).script
+    except Error:
+        return ""
+    return script.source if script and script.dialect == "jinja" else ""
 
 
 def _shown(finding: Finding) -> str:
@@ -121,7 +133,9 @@ def _shown(finding: Finding) -> str:
             f"Run `chatplate fix`. By hand: {finding.advice}" if finding.fixable else finding.advice
         ],
     }
+    if finding.severity == "note":  # in brief
+        fields = {"Affects:": fields["Affects:"], "To mend:": ["Run `chatplate fix`."] * finding.fixable}
     lines = [finding.message]
-    for label, texts in list(fields.items())[: 1 if finding.severity == "note" else None]:
+    for label, texts in fields.items():
         lines += [f"{'' if number else label:9}{text}" for number, text in enumerate(texts)]
     return f"{head} {printable(place)}\n" + "".join(f"  {printable(line)}\n" for line in lines)
