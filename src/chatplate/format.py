@@ -4,7 +4,7 @@ from dataclasses import asdict, is_dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from chatplate.conversation.samples import sample_chat
+from chatplate.conversation.samples import ASKING, sample_chat
 from chatplate.fitting import Fitter
 from chatplate.model import Model
 
@@ -75,8 +75,7 @@ class Format:
         from chatplate.probing.layout import BOS
 
         bos = self._tokens.get("bos_token") or BOS
-        question = [{"role": "user", "content": "Hi"}]
-        prompt = self.prober.render(question, variables={"bos_token": bos}, generation_prompt=True)
+        prompt = self.prober.render([ASKING], variables={"bos_token": bos}, generation_prompt=True)
         return (prompt or "").lstrip().startswith(bos)
 
     @cached_property
@@ -140,9 +139,9 @@ class Format:
     @cached_property
     def date_formats(self) -> list[str]:
         """The strftime formats in which it might write today's date."""
-        from chatplate.probing.samples import date_formats
+        from chatplate.probing.dates import date_formats
 
-        return date_formats(self.prober)
+        return date_formats(self._fitter.renderer.program)
 
     def to_dict(self) -> dict[str, Any]:
         """All of it, as JSON data."""

@@ -1,15 +1,32 @@
-"""Learns a template's Layout from the text that it writes between marked messages."""
+"""Learns a template's Layout from the text that it writes between sentinels."""
 
 import re
 import time
+from functools import cached_property
 from typing import NamedTuple
 
-from chatplate.probing.layout import BOS, Layout, SystemPlace, Tail, Turn
+from chatplate.conversation import Message
+from chatplate.conversation.samples import ROLES, SENTINEL, sample_chat, sentinel
+from chatplate.errors import Error
+from chatplate.probing.dates import ISO_DATE, date_formats, with_date_slots
+from chatplate.probing.layout import (
+    BOS,
+    EOS,
+    ROUNDS,
+    SYSTEM_AGAIN,
+    TRIMS,
+    Layout,
+    SystemPlace,
+    Tail,
+    Trim,
+    Turn,
+    fill,
+)
 from chatplate.probing.markers import MARKER, endings, shared_end, shared_start
 from chatplate.probing.prober import Prober
-from chatplate.probing.samples import ISO_DATE, Samples, describe, marked_chat
 
 _CHECKED_CHATS = ("U", "SU", "UA", "SUA", "UAU", "SUAU", "UAUA", "SUAUA", "UAUAU", "SUAUAU")
+_PADDED = "\n \t{}\t \n"
 _CLOSER = re.compile(rf"\s*(?:{MARKER.pattern})?\s*")
 _LEADING_BOS = re.compile(rf"(?:\s*{re.escape(BOS)})?")
 
@@ -23,8 +40,95 @@ class _NoLayoutError(Exception):
     pass
 
 
+class _Samples:
+    """Sample chats as the template renders them, with slots for its BOS, its EOS and the date."""
+
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
+        self._prompts: dict[tuple[str, bool], str | None] = {}
+        self._date_formats = date_formats(prober.renderer.program)
+        self._slots: dict[str, str] = {}
+        read = prober.renderer.program.variables
+        if slots := {name: slot for name, slot in (("bos_token", BOS), ("eos_token", EOS)) if name in read}:
+            # A template that does more than print its tokens, such as supply its own, keeps them as text.
+            tokens = prober.renderer.special_tokens
+            real = self._render(sample_chat("UAU"), True)
+            self._slots = slots
+            if real is not None and fill(real, tokens) != fill(self.prompt("UAU") or "", tokens):
+                self._slots, self._prompts = {}, {}
+
+    def _render(self, messages: list[Message], generation_prompt: bool) -> str | None:
+        before = time.localtime()
+        prompt = self._prober.render(
+            messages, variables=self._slots or None, generation_prompt=generation_prompt
+        )
+        return prompt and with_date_slots(prompt, self._date_formats, before)
+
+    def prompt(self, chat: str, generation_prompt: bool = True) -> str | None:
+        key = chat, generation_prompt
+        if key not in self._prompts:
+            self._prompts[key] = self._render(sample_chat(chat), generation_prompt)
+        return self._prompts[key]
+
+    def split(self, chat: str, generation_prompt: bool = True) -> tuple[str, list[str]]:
+        """The messages' indexes in the order that they are written, and the text around them."""
+        prompt = self.prompt(chat, generation_prompt) or ""
+        if chat[0] == "S":
+            head, question, rest = prompt.partition(sentinel(1))
+            prompt = head.replace(sentinel(0), SYSTEM_AGAIN, head.count(sentinel(0)) - 1) + question + rest
+        if self._rounds:
+            first, after = self._rounds
+            for number in range(first, first + chat.count("U")):
+                prompt = prompt.replace(f"{number}{after}Qz", f"{ROUNDS[first]}{after}Qz", 1)
+        parts = SENTINEL.split(prompt)
+        return "".join(parts[1::2]), parts[::2]
+
+    @cached_property
+    def _rounds(self) -> tuple[int, str] | None:
+        """If questions are numbered: the first number, and the text from a number to its question."""
+        openings = SENTINEL.split(self.prompt("UAUAU") or "")[:-1:4]
+        if len(openings) == 3 and openings[1] != openings[2]:
+            for first in range(len(ROUNDS)):
+                after = openings[2].rpartition(str(first + 2))[2]
+                if all(text.endswith(f"{number}{after}") for number, text in enumerate(openings, first)):
+                    return first, after
+        return None
+
+    def gaps(self, chat: str, generation_prompt: bool = True) -> list[str] | None:
+        """The text around the messages, if each is written once and in order."""
+        order, gaps = self.split(chat, generation_prompt)
+        return gaps if order == "0123456789"[: len(chat)] else None
+
+    def trim(self, chat: str, index: int, otherwise: Trim = "none") -> Trim:
+        messages = sample_chat(chat)
+        mark = messages[index]["content"]
+        padded = messages[index]["content"] = _PADDED.format(mark)
+        generation_prompt = chat[-1] == "U"
+        if bare := self.prompt(chat, generation_prompt):
+            prompt = self._render(messages, generation_prompt)
+            for name, cut in TRIMS.items():
+                if prompt == bare.replace(mark, cut(padded)):
+                    return name
+        return otherwise
+
+    def why_not(self, chat: str) -> str:
+        try:
+            self._prober.prompt(sample_chat(chat), variables=self._slots, generation_prompt=True)
+        except Error as error:
+            cause = getattr(error, "cause", error)
+            return f"it does not render {_describe(chat)} ({cause}): use a template that takes plain chat"
+        return (
+            f"it does not write each message once and in order in {_describe(chat)}: "
+            "use a template that writes whole conversations"
+        )
+
+
+def _describe(chat: str) -> str:
+    return f"a chat of {', '.join(ROLES[letter] for letter in chat)}"
+
+
 def learn_layout(prober: Prober) -> Learned:
-    samples = Samples(prober)
+    samples = _Samples(prober)
     try:
         layout = _with_system(samples, _without_system(samples))
     except _NoLayoutError as error:
@@ -33,7 +137,7 @@ def learn_layout(prober: Prober) -> Learned:
     return Learned(layout, _difference(samples, layout))
 
 
-def _without_system(samples: Samples) -> Layout:
+def _without_system(samples: _Samples) -> Layout:
     """All that comes before the first message is left in `first_user`."""
     gaps = samples.gaps("UAUAU")
     if gaps is None:
@@ -96,7 +200,7 @@ def _matched(pattern: re.Pattern[str], text: str) -> str:
     return match[0] if match else ""
 
 
-def _with_system(samples: Samples, layout: Layout) -> Layout:
+def _with_system(samples: _Samples, layout: Layout) -> Layout:
     user, first = layout.user, layout.first_user or layout.user
     head = first.open
     order, gaps = samples.split("SUAU")
@@ -140,16 +244,16 @@ def _with_system(samples: Samples, layout: Layout) -> Layout:
     )
 
 
-def _with_later_system(samples: Samples, layout: Layout) -> Layout:
+def _with_later_system(samples: _Samples, layout: Layout) -> Layout:
     if gaps := samples.gaps("SUASU"):
         turn = Turn(gaps[3].removeprefix(layout.assistant.close), gaps[4].removesuffix(layout.user.open))
         candidate = layout._replace(later_system=turn._replace(trim=samples.trim("SUASU", 3)))
-        if candidate.write(marked_chat("SUASU"), True) == samples.prompt("SUASU"):
+        if candidate.write(sample_chat("SUASU"), True) == samples.prompt("SUASU"):
             return candidate
     return layout
 
 
-def _with_trims(samples: Samples, layout: Layout) -> Layout:
+def _with_trims(samples: _Samples, layout: Layout) -> Layout:
     user = layout.user._replace(trim=samples.trim("UAUAU", 2))
     assistant = layout.assistant._replace(trim=samples.trim("UAUAU", 3))
     holder = 3 if layout.system_place == "last_user" else 1
@@ -176,16 +280,16 @@ def _simplified(layout: Layout) -> Layout:
     )
 
 
-def _difference(samples: Samples, layout: Layout) -> str | None:
+def _difference(samples: _Samples, layout: Layout) -> str | None:
     for chat in _CHECKED_CHATS:
         for generation_prompt in (True, False):
             prompt = samples.prompt(chat, generation_prompt)
-            written = layout.write(marked_chat(chat), generation_prompt)
+            written = layout.write(sample_chat(chat), generation_prompt)
             if prompt is not None and prompt != written:
                 place = len(shared_start(prompt, written))
                 found, expected = (text[place : place + 40] for text in (prompt, written))
                 return (
-                    f"its text depends on more than the roles: in {describe(chat)} it writes "
+                    f"its text depends on more than the roles: in {_describe(chat)} it writes "
                     f"{found!r} where other chats suggest {expected!r}. "
                     "Only the template itself gives its exact prompts"
                 )

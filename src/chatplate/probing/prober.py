@@ -1,4 +1,4 @@
-"""Renders marked conversations, for the modules that learn a template by running it."""
+"""Renders sample conversations, for the modules that learn a template by running it."""
 
 from collections.abc import Sequence
 from typing import Any

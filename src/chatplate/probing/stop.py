@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from chatplate.conversation.samples import ANSWER, ANSWERING, ASKING
 from chatplate.probing.layout import BOS, EOS, Layout, fill
 from chatplate.probing.markers import MARKER
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from chatplate.probing.prober import Prober
     from chatplate.probing.reasoning import ReasoningFormat
 
-_ANSWERED = [{"role": "user", "content": "Qz0zq"}, {"role": "assistant", "content": "Qz1zq"}]
+_ANSWERED = [ASKING, ANSWERING]
 
 
 def probe_stop(
@@ -20,17 +21,17 @@ def probe_stop(
 ) -> tuple[str, ...]:
     """What ends an answer and what ends a turn of calls, but nothing that comes around reasoning."""
     ends = answer_ends(layout, prober.renderer.special_tokens) if layout else _marker_after_answer(prober)
-    thought = (reasoning.open, reasoning.close) if reasoning else ()
+    tags = (reasoning.open, reasoning.close) if reasoning else ()
     # Command R7B's `<|END_RESPONSE|>` closes an answer, but comes before the token that ends the turn.
     has_own_end = tools and not (layout and tools.end in layout.assistant.close)
     found = dict.fromkeys((*ends, tools.end) if tools and has_own_end else ends)
-    return tuple(end for end in found if end and not any(end in tag for tag in thought))
+    return tuple(end for end in found if end and not any(end in tag for tag in tags))
 
 
 def _marker_after_answer(prober: "Prober") -> tuple[str, ...]:
     """For a template with no layout, such as one that renders only with tools."""
     prompt = prober.render(_ANSWERED) or prober.render(_ANSWERED, tools=[], fit=False) or ""
-    marker = MARKER.match(prompt.partition(_ANSWERED[1]["content"])[2].lstrip())
+    marker = MARKER.match(prompt.partition(ANSWER)[2].lstrip())
     return (marker[0],) if marker else ()
 
 
