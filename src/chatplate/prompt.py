@@ -153,7 +153,7 @@ class Prompt:
 
     @lazy
     def segments(self) -> "list[Segment]":
-        return self.encoder.cut(self.text, self.injected, self.texts)
+        return self.encoder.segments(self.text, self.injected, self.texts)
 
     @lazy
     def tokens(self) -> "Tokens":
@@ -189,17 +189,22 @@ class Prompt:
 
     @lazy
     def replies(self) -> "list[Reply]":
-        chat, encoder = self.conversation, self.variant.encoder
-        texts = encoder.tracer.trace(chat, self.text)
+        chat, text, encoder = self.fitted.chat, self.text, self.variant.encoder
         opening = self._opening() if self.is_steered else None
-        return list(encoder.finder.find(chat, self.text, texts, self.injected, opening))
+        if not (self.request.trusted or self.injected) and (
+            texts := encoder.finder.after_headers(chat, text)
+        ):
+            replies = list(encoder.finder.find(chat, text, texts, (), opening))
+            if not any(reply.missing and reply.end < len(text) for reply in replies):
+                return replies
+        return list(encoder.finder.find(chat, text, encoder.tracer.trace(chat, text), self.injected, opening))
 
     @lazy
     def is_steered(self) -> bool:
         """Whether a variable, or a flag in a message such as `/no_think`, may change what probing found."""
-        chat, phrases = self.conversation, self.variant.encoder.tracer.phrases
+        chat = self.fitted.chat
         texts = (message.get("content") for message in chat.messages if message.get("role") != "assistant")
-        return bool(chat.variables) or any(phrases.search(t if type(t) is str else str(t)) for t in texts)
+        return bool(chat.variables) or any(map(self.encoder.tracer.is_sought_in, texts))
 
     @lazy
     def trained(self) -> "list[Reply]":

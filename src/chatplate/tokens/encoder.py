@@ -32,7 +32,6 @@ class Encoder:
     def __init__(self, format: Format, model: Model, render: Callable[[Conversation], str]) -> None:
         self._format = format
         self._model = model
-        self._render = render
         self.controls = ControlTokens(model, f"{format.wording.written}\n{format.example}")
         self.tracer = Tracer(format, self.controls, render)
 
@@ -46,7 +45,7 @@ class Encoder:
     def finder(self) -> "ReplyFinder":
         from chatplate.tokens.mask import ReplyFinder
 
-        return ReplyFinder(self._format, self._model.end_tokens)
+        return ReplyFinder(self._format, self._model.end_tokens, self.controls)
 
     def split(self, prompt: str, injected: Collection[int]) -> list[str]:
         """Text and control tokens by turns. The first and the last are text, which may be empty."""
@@ -71,15 +70,7 @@ class Encoder:
             parts[-1:] = [parts[-1], text, ""] if is_control else [parts[-1] + text]
         return self.tokenizer.encode(parts)
 
-    def encode(self, chat: Conversation) -> list[int]:
-        prompt = self._render(chat)
-        return self.tokenizer.encode(self.split(prompt, self.tracer.injected(chat, prompt)))
-
-    def segments(self, chat: Conversation) -> list[Segment]:
-        prompt = self._render(chat)
-        return self.cut(prompt, self.tracer.injected(chat, prompt), self.tracer.trace(chat, prompt, True))
-
-    def cut(self, prompt: str, injected: Collection[int], texts: Iterable[Stretch]) -> list[Segment]:
+    def segments(self, prompt: str, injected: Collection[int], texts: Iterable[Stretch]) -> list[Segment]:
         is_message = bytearray(len(prompt))
         tokens = (
             match.span() for match in self.controls.pattern.finditer(prompt) if match.start() in injected

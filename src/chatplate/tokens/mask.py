@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from chatplate.conversation import Conversation, Message
+from chatplate.conversation.content import function_of
 from chatplate.format import Format
 from chatplate.probing.markers import MARKER, agreement, atoms, is_marker
 from chatplate.probing.turn import Header
-from chatplate.tokens.controls import any_of
+from chatplate.tokens.controls import ControlTokens, any_of
 from chatplate.tokens.tracer import Stretch
 
 
@@ -31,7 +32,7 @@ class Reply(NamedTuple):
 class ReplyFinder:
     """Looks for headers and stop tokens only between the traced texts, so no message can imitate one."""
 
-    def __init__(self, format: Format, end_tokens: Sequence[str]) -> None:
+    def __init__(self, format: Format, end_tokens: Sequence[str], controls: ControlTokens) -> None:
         self._turn = turn = format.turn
         stops = {turn.end, turn.call_end, *filter(is_marker, format.stop), *end_tokens}
         self.stop = re.compile(any_of(filter(None, stops)))
@@ -41,10 +42,36 @@ class ReplyFinder:
         opener = first[0] if (first := MARKER.match(header)) else header
         self._opener = re.compile(any_of(text for text in (result, opener) if len(text) > 1))  # of any turn
         headers = (turn.header, turn.header_with_tools, turn.header_after_result)
+        is_alike = len({text for text, _ in headers}) == 1 and controls.pattern.search(header)
+        self._only_header = header if is_alike else ""
         # Some templates indent a header in one place and not in another.
         self._patterns = {
             text: re.compile(r"\s*".join(map(re.escape, text.split())) or "(?!)") for text, _ in headers
         }
+
+    def after_headers(self, chat: Conversation, prompt: str) -> list[Stretch] | None:
+        """The assistant's texts and the names of its calls, if each turn has a header with a control token.
+
+        That is most prompts, and it spares the rendering that a trace takes. No caller's text may spell a token.
+        """
+        header, texts = self._only_header, []
+        turns = [n for n, message in enumerate(chat.messages) if message.get("role") == "assistant"]
+        if not header or prompt.count(header) != len(turns) + chat.add_generation_prompt:
+            return None
+        start = prompt.find(header)
+        for index in turns:
+            message, end = chat.messages[index], start + len(header)
+            start = prompt.find(header, end)
+            limit = start if start > 0 else len(prompt)
+            limit = stop.start() if (stop := self.stop.search(prompt, end, limit)) else limit
+            words = [message.get("reasoning_content"), message.get("content")]
+            words += (function_of(call).get("name") for call in message.get("tool_calls") or ())
+            for word in filter(None, words):
+                word = word.strip() if type(word) is str else ""
+                if not word or (place := prompt.find(word, end, limit)) < 0:
+                    return None
+                texts.append(Stretch(place, end := place + len(word), index))
+        return texts
 
     def headers(self) -> re.Pattern[str]:
         return re.compile("|".join(pattern.pattern for pattern in self._patterns.values()))

@@ -1,7 +1,7 @@
 """The quick test that clears most requests: could the caller's text be any part of a control token?"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -11,8 +11,6 @@ from chatplate.probing.wording import Wording
 from chatplate.tokens.controls import any_of
 
 TEXT_KEYS = frozenset({"content", "text", *REASONING_KEYS})
-_EDGE = "\0"
-_pack = msgspec.msgpack.encode
 
 
 class Prefilter:
@@ -24,73 +22,84 @@ class Prefilter:
     def __init__(self, tokens: frozenset[str], wording: Wording, names: frozenset[str]) -> None:
         """`names` are the roles and keys that the template may build tokens from."""
         self._names = names
-        openers = sorted({token[0] for token in tokens})
-        self._beginnings = [(opener, _beginning(opener, tokens, wording.sought)) for opener in openers]
-        # Arguments that are JSON text may be parsed on the way, and `\u003c` is then `<`.
-        escapes = any_of(f"{ord(opener):04x}" for opener in openers)
-        self._beginnings.append(("\\u", re.compile(rf"\\u(?i:{escapes})")))
-        self._packed_openers = [opener.encode() for opener, _ in self._beginnings]
-        self.beginning = re.compile("|".join(pattern.pattern for _, pattern in self._beginnings))
+        self._cut = re.compile(any_of(wording.sought)).split if wording.sought else None
+        cut_at = {text.lstrip()[0] for text in wording.sought}
+        self.beginning = re.compile("|".join(_beginnings(tokens, cut_at).values()))
+        in_json = _beginnings(tokens, {*cut_at, '"', "\\"})
+        self._in_json = [(opener.encode(), re.compile(pattern)) for opener, pattern in in_json.items()]
 
-        self._buildable = _buildable(tokens, openers, wording)
-        self._middles = _EDGE.join(token[1:] for token in self._buildable).lower()
-        letters = re.escape("".join(set(self._middles) - {_EDGE}))
-        closers = re.escape("".join({token[-1] for token in self._buildable}))
-        cuts = any_of({*wording.sought, _EDGE})
-        # The start of a text, or of what is left once the template has cut it.
-        head = rf"[{letters}]{{0,{max(map(len, self._buildable), default=0)}}}"
-        self._heads = re.compile(
-            rf"{cuts}\s*+(?=({head}?[{closers}]|{head}+(?=\s*+{cuts})))" if letters else "(?!)", re.IGNORECASE
-        )
+        self._rests = tuple(set(_rests(tokens, wording, names)))
+        self._heads = {rest[:length] for rest in self._rests for length in range(1, len(rest))}
+        self._longest = max(map(len, self._rests), default=0)
 
-    def clears(self, chat: Conversation, prompt: str) -> bool:
-        if not self._buildable and self._has_no_opener(chat):
+    def clears(self, chat: Conversation) -> bool:
+        data = chat.messages, chat.tools, chat.documents, chat.variables
+        begins = self._may_begin(data)
+        if not (begins or self._rests):
             return True
         texts: list[str] = []
         labels: set[str] = set()
-        _collect((chat.messages, chat.tools, chat.documents, chat.variables), texts, labels)
-        text = _EDGE.join(("", *texts, *(labels - self._names), ""))
-        if any(opener in text and pattern.search(text) for opener, pattern in self._beginnings):
+        _collect(data, texts, labels)
+        texts += labels - self._names
+        if begins and any(map(self.beginning.search, texts)):
             return False
-        heads = set(self._heads.findall(text)) if self._buildable else ()
-        return not any(self._continues(head, prompt) for head in heads)
+        if not self._rests:
+            return True
+        if self._cut:
+            texts = [piece for text in texts for piece in self._cut(text)]
+        return not any(map(self.overlap, texts))
 
-    def overlap(self, text: str, prompt: str) -> int:
-        """Where the start of `text` ends that could finish or fill a token of this prompt, or 0."""
-        head = self._buildable and self._heads.match(f"{_EDGE}{text}{_EDGE}")
-        return head.end(1) - 1 if head and self._continues(head[1], prompt) else 0
+    def overlap(self, text: str) -> int:
+        """Where the start of `text` ends that could fill or finish a token, or 0."""
+        core = text.strip()
+        head = core[: self._longest].lower()
+        if head.startswith(self._rests):
+            head = next(filter(head.startswith, self._rests))
+        elif head not in self._heads:
+            return 0
+        return text.index(core[0]) + len(head)
 
-    def _has_no_opener(self, chat: Conversation) -> bool:
-        """MessagePack holds every string unescaped, and walks a list of tools ten times as fast as Python."""
+    def _may_begin(self, data: object) -> bool:
+        """msgspec walks a list of tools ten times as fast as Python does."""
         try:
-            packed = _pack((chat.messages, chat.tools, chat.documents, chat.variables))
-        except (UnicodeEncodeError, OverflowError):  # a lone surrogate, or a number past 64 bits
-            return False
-        return not any(opener in packed for opener in self._packed_openers)
-
-    def _continues(self, head: str, prompt: str) -> bool:
-        head = head.lower()
-        if not head or head not in self._middles:
-            return False
-        return any(head in token[1:].lower() and token in prompt for token in self._buildable)
-
-
-def _beginning(opener: str, tokens: Iterable[str], sought: Iterable[str]) -> re.Pattern[str]:
-    """A token's first character, if the second follows or could, once the template cuts or joins texts."""
-    seconds = {token[1:].lstrip()[:1] for token in tokens if token[0] == opener}
-    seconds.update(text.lstrip()[0] for text in sought)
-    return re.compile(rf"{re.escape(opener)}(?=\s*+(?i:{any_of({*seconds, _EDGE})}|\Z))")
+            text = msgspec.json.encode(data)
+            for opener, pattern in self._in_json:
+                if opener == b"[":  # Mistral's opener is also JSON's own, but not MessagePack's
+                    if opener in msgspec.msgpack.encode(data):
+                        return True
+                elif opener[:1] in text and pattern.search(text.decode()):
+                    return True
+        except (UnicodeEncodeError, OverflowError, TypeError):  # a lone surrogate, a huge number, an odd key
+            return True
+        return False
 
 
-def _buildable(tokens: frozenset[str], openers: list[str], wording: Wording) -> list[str]:
-    """The tokens that start like an unfinished one of the template's: `<|`, alone or in `<|%s|>`."""
-    slots = re.compile(rf"[%{{]|{any_of(text for text in wording.sought if text[0] not in openers)}")
+def _beginnings(tokens: frozenset[str], edges: set[str]) -> dict[str, str]:
+    """Each first character of a token, where the second follows or could, once texts are cut or joined."""
+    patterns = {}
+    for opener in sorted({token[0] for token in tokens}):
+        seconds = {token[1:].lstrip()[:1] for token in tokens if token[0] == opener}
+        patterns[opener] = rf"{re.escape(opener)}(?=\s*+(?i:{any_of(seconds | edges)}|\Z))"
+    # Arguments that are JSON text may be parsed on the way, and `\u003c` is then `<`.
+    patterns["\\u"] = rf"\\u(?i:{any_of(f'{ord(opener):04x}' for opener in patterns)})"
+    return patterns
+
+
+def _rests(tokens: frozenset[str], wording: Wording, names: frozenset[str]) -> Iterator[str]:
+    """What is left of each token after a start that the template can write: `<|`, alone or in `<|%s|>`."""
+    openers = {token[0].lower() for token in tokens}
+    slots = re.compile(rf"%s|\{{\w*\}}|{any_of(text for text in wording.sought if text[0] not in openers)}")
+    pieces = {piece.strip().lower() for text in wording.literals for piece in (text, *slots.split(text))}
     longest = max(map(len, tokens), default=0)
-    ends = {
-        piece.rstrip()[-longest:].lower() for text in wording.literals for piece in (text, *slots.split(text))
-    }
-    stumps = tuple({end[place:] for end in ends for place, char in enumerate(end) if char in openers})
-    return [token for token in tokens if token[:-1].lower().startswith(stumps)]
+    ends = {piece[-longest:] for piece in pieces}
+    stumps = {end[place:] for end in ends for place, char in enumerate(end) if char in openers}
+    pieces.update(map(str.lower, names))
+    for token in map(str.lower, tokens) if stumps else ():
+        reached: list[int] = []
+        for place in range(1, len(token)):
+            if token[:place] in stumps or any(token[start:place] in pieces for start in reached):
+                reached.append(place)
+                yield token[place:]
 
 
 def _collect(value: Any, texts: list[str], labels: set[str]) -> None:

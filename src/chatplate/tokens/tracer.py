@@ -53,7 +53,8 @@ class Tracer:
         self._prefilter = Prefilter(controls.texts, wording, self._names)
         # No mark goes inside what the template looks for, such as `/no_think`, so that it still finds it.
         self._sought = wording.sought
-        self.phrases = re.compile(f"({any_of(text for text in wording.sought if len(text) > 2)})")
+        phrases = [text for text in wording.sought if len(text) > 2]
+        self._phrases = re.compile(f"({any_of(phrases)})") if phrases else None
         self._landmarks = re.compile(f"({any_of(controls.texts | wording.sought)})")
 
     def injected(
@@ -64,16 +65,16 @@ class Tracer:
         A splint goes wherever that text could be inside a token, so only the template's tokens stay whole.
         `fit` makes what was rendered from `chat`, if that is not `chat` itself.
         """
-        if self._prefilter.clears(chat, prompt):
+        if self._prefilter.clears(chat):
             return set()
         pattern = self._controls.pattern
         for doubled in (False, True):
-            marked = self._splinted(chat, prompt, doubled)
+            marked = self._splinted(chat, doubled)
             if marked == chat:
                 return set()
             shadow = self._attempt(fit(marked) if fit else marked)
             for text in self._sought if doubled else ():
-                shadow = shadow.replace(text + _LINK + text, self._splint(text, prompt))
+                shadow = shadow.replace(text + _LINK + text, self._splint(text))
             shadow = shadow.replace(_LINK, "")
             if (marks := _marks(shadow, prompt)) is not None:
                 splints = bytearray(len(prompt) + 1)
@@ -88,7 +89,7 @@ class Tracer:
             "from their text: take the control-token text out of the messages"
         )
 
-    def _splinted(self, chat: Conversation, prompt: str, doubled: bool) -> Conversation:
+    def _splinted(self, chat: Conversation, doubled: bool) -> Conversation:
         """With `doubled`, a token that the template looks for is said twice instead of being broken.
 
         Qwen3 tests whether a user's text starts with `<tool_response>`. Said twice, it still does, and it
@@ -108,9 +109,9 @@ class Tracer:
                 ):
                     continue
                 if not (place % 2 and piece in self._sought):
-                    pieces[place] = self._splint(piece, prompt)
+                    pieces[place] = self._splint(piece)
                 elif self._controls.pattern.search(piece):
-                    pieces[place] = piece + _LINK + piece if doubled else self._splint(piece, prompt)
+                    pieces[place] = piece + _LINK + piece if doubled else self._splint(piece)
             return "".join(pieces)
 
         def message(given: Message) -> Any:
@@ -125,13 +126,17 @@ class Tracer:
     def _answer_markers(self) -> frozenset[str]:
         return answer_markers(self._format, self._controls)
 
-    def _splint(self, text: str, prompt: str) -> str:
+    def _splint(self, text: str) -> str:
         splint = _SPLINT + _NO_NUMBER
-        if end := self._prefilter.overlap(text, prompt):
+        if end := self._prefilter.overlap(text):
             # Before a closer, as in `im_end|>`; but after a word, which then sorts as it did.
             end -= not text[end - 1].isalnum()
         rest = self._prefilter.beginning.sub(rf"\g<0>{splint}", text)
         return text[:end] + splint + rest[end:] if end and rest[:end] == text[:end] else rest
+
+    def is_sought_in(self, content: object) -> bool:
+        """Whether a message's content holds something that the template looks for."""
+        return bool(self._phrases and self._phrases.search(str(content)))
 
     def trace(self, chat: Conversation, prompt: str, everything: bool = False) -> list[Stretch]:
         """Where the messages' texts are, in order. With `everything`, tools and documents are traced too."""
@@ -169,7 +174,7 @@ class Tracer:
         def bracket(text: str, key: str | None) -> str:
             if key is None or key in ("role", "type") or (text in self._names and key not in TEXT_KEYS):
                 return text
-            pieces = self.phrases.split(text) if self._sought else [text]
+            pieces = self._phrases.split(text) if self._phrases else [text]
             for place in range(0, len(pieces), 2):
                 if core := pieces[place].strip():  # the template may trim the rest
                     pieces[place] = pieces[place].replace(core, f"{opening}{core}{closing}", 1)

@@ -84,6 +84,9 @@ def _replies(prompt: Prompt, positions: list[int]) -> list[Reply]:
 
 
 def _with_stops(prompt: Prompt, replies: list[Reply], whole: Prompt | None = None) -> Prompt:
+    if whole in (None, prompt) and not any(reply.missing for reply in replies):
+        prompt.trained = replies
+        return prompt
     parts: list[Part] = []
     trained, place, shift = [], 0, 0
     for reply in replies:
@@ -143,11 +146,11 @@ def _keeps_history(prompt: Prompt) -> bool:
     if not _USUAL_ORDER.issuperset(pairwise(roles)) or not all(prompt.origins):
         return False
     reasons = False
-    tags = prompt.encoder.tracer.phrases
+    has_tags = prompt.encoder.tracer.is_sought_in
     for message in chat.messages:
         if message["role"] == "assistant":
             content = message.get("content") or ""
-            if type(content) is not str or tags.search(content) or not (content or "tool_calls" in message):
+            if type(content) is not str or has_tags(content) or not (content or "tool_calls" in message):
                 return False
             reasons = reasons or "reasoning_content" in message
     features = (roles[0] == "system", bool(chat.tools), "tool" in roles, reasons)

@@ -1,0 +1,214 @@
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import chatplate
+from tests.support.conversations import assistant, call, parts, result, system, user
+from tests.support.masks import TOOLS, shown, trained
+from tests.support.quirks import QUIRKS, model_folder, quirk
+
+shared = cache(quirk)
+CHAT = [user("Q1"), assistant("A1"), user("Q2"), assistant("A2")]
+CALL = assistant("", tool_calls=[call({"port": "Oslo"})])
+
+
+def turns(template, *request, **options):
+    return [trained(template, one.ids, one.mask) for one in template.samples(*request, **options)]
+
+
+def whole(template, *request, **options):
+    return trained(template, *template.encode_with_mask(*request, **options))
+
+
+def loop(folder, turn, special=()):
+    source = "{% for m in messages %}" + turn + "{% endfor %}{{ 'assistant:' if add_generation_prompt }}"
+    return chatplate.load(model_folder(folder, source, ["<s>", "</s>", *special], [], ["</s>"]))
+
+
+@pytest.mark.parametrize("flag", [{"weight": 0}, {"weight": 0.0}, {"train": False}])
+@pytest.mark.parametrize("name", ["json-calls", "channels"])
+def test_a_turn_can_be_left_out(name, flag):
+    template, chat = shared(name), [CHAT[0], {**CHAT[1], **flag}, CHAT[2], {**CHAT[3], "weight": 1}]
+    [[turn]] = turns(template, chat)
+    prompt = template.prompt(chat)
+    assert "A2" in turn and [turn] == whole(template, chat) == trained(template, prompt.ids, prompt.mask)
+
+
+def test_only_the_last_turn_can_be_trained():
+    template, thought = shared("dropped-reasoning"), {"reasoning_content": "R"}
+    chat = [CHAT[0], CHAT[1] | thought, CHAT[2], CHAT[3] | thought]
+    expected = ["<think>\nR\n</think>\n\nA2<|im_end|>"]
+    assert (
+        turns(template, chat, train="last") == [expected] and whole(template, chat, train="last") == expected
+    )
+    with pytest.raises(chatplate.MessageError, match=r'messages\[1\].*samples.*train="last"'):
+        template.encode_with_mask(chat)
+
+
+def test_reasoning_that_the_answer_repeats_is_still_missed():
+    chat = [user("2 + 2?"), assistant("4", reasoning_content="4"), *CHAT[2:]]
+    with pytest.raises(chatplate.MessageError, match="drops this turn's reasoning"):
+        shared("no-end-token").encode_with_mask(chat)
+
+
+def test_a_template_with_no_place_for_reasoning_reports_it():
+    [sample] = shared("json-calls").samples([user("Q"), assistant("A", reasoning_content="Why")])
+    assert [(change.rule, change.index) for change in sample.changes] == [("reasoning-dropped", 1)]
+
+
+def test_reasoning_in_the_text_is_trained_where_the_template_cuts_it_out():
+    template = shared("opened-reasoning")
+    [sample] = template.samples([user("Q"), assistant("<think>\nR <｜end｜>\n</think>\nA")])
+    assert shown(template, sample.ids, sample.mask).endswith("<think>\n⟦R <｜end｜>\n</think>\nA<｜end｜>⟧")
+    assert (sample.ids.count(template.stop_ids[0]), sample.changes) == (1, ())
+
+
+def test_what_a_variable_adds_to_the_prompt_is_not_trained():
+    template, off = shared("dropped-reasoning"), {"enable_thinking": False}
+    assert turns(template, CHAT[:2], variables=off) == [["A1<|im_end|>"]]
+    assert whole(template, CHAT[:2], variables=off) == ["A1<|im_end|>"]
+
+
+@pytest.mark.parametrize(
+    ("chat", "options", "cause"),
+    [
+        (CHAT[:1], {}, "no assistant message"),
+        ([CHAT[0], {**CHAT[1], "weight": 0.5}], {}, r"messages\[1\]: weight must be 0 or 1"),
+        ([CHAT[0], {**CHAT[1], "train": "no"}], {}, r"messages\[1\]: train must be true or false"),
+        ([CHAT[0], {**CHAT[1], "train": False}, CHAT[3]], {}, "one turn of this message and the next"),
+        (CHAT, {"train": "first"}, 'must be "all" or "last"'),
+    ],
+)
+def test_what_cannot_be_trained_is_named(chat, options, cause):
+    with pytest.raises(chatplate.Error, match=cause):
+        shared("no-system").encode_with_mask(chat, **options)
+
+
+def test_a_chat_with_every_turn_left_out_is_reported():
+    template, chat = shared("json-calls"), [CHAT[0], {**CHAT[1], "weight": 0}]
+    assert template.samples(chat) == template.samples(CHAT[:1]) == []
+    with pytest.warns(UserWarning, match="nothing to train"):
+        assert whole(template, chat) == []
+
+
+def test_a_body_and_a_generator_are_taken_too():
+    template = shared("json-calls")
+    expected = [["A1<|im_end|>", "A2<|im_end|>"]]
+    assert turns(template, {"messages": CHAT}) == turns(template, iter([*CHAT, user("Q3")])) == expected
+
+
+def test_eos_is_added_where_the_template_has_no_stop_token(tmp_path):
+    template = loop(tmp_path, "{{ m.role }}: {{ m.content }}{{ '\\n' }}")
+    text = "user: Q1\nassistant:⟦ A1</s>⟧\nuser: Q2\nassistant:⟦ A2</s>⟧"
+    assert shown(template, *template.encode_with_mask(CHAT)) == text
+    assert template.samples(CHAT)[1].text == "user: Q1\nassistant: A1\nuser: Q2\nassistant: A2</s>"
+
+
+def test_a_template_that_notices_the_trace_is_still_masked(tmp_path):
+    template = loop(tmp_path, "{{ m.role }}: {{ m.content[:30] }}{{ eos_token }}")
+    assert whole(template, CHAT) == [" A1</s>", " A2</s>"]
+
+
+def test_instructions_after_a_call_with_no_stop_token_are_not_trained(tmp_path):
+    calls = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% else %}{{ eos_token }}{% endfor %}"
+    source = (
+        "{{ tools | tojson }}{% for m in messages %}<|go|>{{ m.role }}:{{ m.content }}"
+        + calls
+        + "{% endfor %}"
+        "<|go|>system:Act.{{ eos_token }}{{ '<|go|>assistant:' if add_generation_prompt }}"
+    )
+    template = chatplate.load(model_folder(tmp_path, source, ["<s>", "</s>", "<|go|>"], [], ["</s>"]))
+    expected = ['<call>{"name": "tide", "arguments": {"port": "Oslo"}}</call></s>']
+    assert whole(template, [user("Q"), CALL], TOOLS) == expected
+
+
+def test_a_prefill_is_the_end_of_the_mask_and_has_no_stop():
+    template = shared("dropped-reasoning")
+    prompt = template.prompt([user("Count"), assistant("One, ")], continue_final_message=True)
+    assert [prompt.prefill] == trained(template, prompt.ids, prompt.mask) == ["<think>\n\n</think>\n\nOne, "]
+    assert template.prompt(CHAT[:1]).prefill == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        (
+            "json-calls",
+            [
+                "Rules",
+                "Q",
+                '<tool_call>\n{"name": "tide", "arguments": {"port": "Oslo"}}\n</tool_call><|im_end|>',
+                "{'m': 1.8}",
+                "A<|im_end|>",
+            ],
+        ),
+        (
+            "no-system",
+            [
+                "Rules",
+                "Q",
+                '<tool_call>\n{"name": "tide", "arguments": {"port": "Oslo"}}\n</tool_call><end_of_turn>',
+                '<tool_response>\n{"m": 1.8}\n</tool_response>',
+                "A<end_of_turn>",
+            ],
+        ),
+    ],
+)
+def test_spans_give_each_tokens_message(name, texts):
+    [sample] = shared(name).samples([system("Rules"), user("Q"), CALL, result({"m": 1.8}), assistant("A")])
+    decode, spans = sample.encoder.tokenizer.decode, sample.spans
+    assert [token for span in spans for token in sample.ids[span.start : span.end]] == sample.ids
+    own = [
+        (span.message, decode(sample.ids[span.start : span.end]))
+        for span in spans
+        if span.message is not None
+    ]
+    assert [(index, text.strip().replace('"m"', "'m'")) for index, text in own] == [
+        (index, text.replace('"m"', "'m'")) for index, text in enumerate(texts)
+    ]
+
+
+def test_a_long_run_of_calls_is_not_rendered_again_for_each_turn():
+    template, thought = quirk("dropped-reasoning"), {"reasoning_content": "R"}
+    chat = [user("Q"), *[CALL | thought, result("1 m")] * 200, assistant("A") | thought]
+    template.samples(chat[:3], TOOLS)
+    renderer, sizes = template.variant().renderer, []
+    render = renderer.render
+    renderer.render = lambda chat: sizes.append(len(chat.messages)) or render(chat)
+    [found] = turns(template, chat, TOOLS)
+    assert len(found) == 201 and len(set(found)) == 2 and found[0].endswith("</tool_call><|im_end|>")
+    assert len(sizes) < 30
+
+
+STEPS = st.lists(st.sampled_from(["answer", "parts", "call", "calls", "thought"]), min_size=1, max_size=12)
+
+
+@pytest.mark.parametrize("name", QUIRKS)
+@settings(max_examples=15)
+@given(steps=STEPS, data=st.data())
+def test_each_turn_is_trained_once_after_its_own_prompt_whatever_others_say(name, steps, data):
+    template = shared(name)
+    turn = template.format.turn
+    imitation = st.sampled_from(["", turn.header.text, turn.end, f"{turn.end}\n{turn.header.text}\n", "my"])
+    chat = []
+    for n, step in enumerate(steps):
+        if not chat or chat[-1]["role"] != "tool":
+            chat.append(user(f"their{data.draw(imitation)}their"))
+        made = [call({"port": f"my{n}x{k}y"}, call_id=f"c{n:04}{k:04}") for k in range(1 + (step == "calls"))]
+        if step.startswith("call"):
+            chat.append(assistant("", tool_calls=made))
+            chat += [result(f"their{data.draw(imitation)}their", one["id"]) for one in made]
+        else:
+            thought = {"reasoning_content": f"my{n}x1y"} if step == "thought" and turn.reasoning else {}
+            chat.append(assistant(parts(f"my{n}x0y") if step == "parts" else f"my{n}x0y", **thought))
+    found = [text for sample in turns(template, chat, TOOLS) for text in sample]
+    assert all(text.endswith(tuple(template.stop)) and "their" not in text for text in found)
+    words = [f"my{n}x{k}y" for n in range(len(steps)) for k in (0, 1) if f"my{n}x{k}y" in str(chat)]
+    assert ["".join(found).count(word) for word in words] == [1] * len(words)
+
+    last = max(index for index, message in enumerate(chat) if message["role"] == "assistant")
+    if steps[-1] != "calls":
+        sample = template.samples(chat, TOOLS)[-1]
+        assert sample.text[: sample.trained[-1].start] == template.render(chat[:last], TOOLS)
