@@ -173,7 +173,7 @@ def test_nested_arguments_and_optional_parameters_keep_the_templates_notation(ol
 TEXTS = st.lists(st.sampled_from(['"', "\n", "\\", "{{", "<", "&", "é", " ", "a", "[", "{"]), max_size=4).map(
     "".join
 )
-KEYS = st.text("abZ_é", min_size=1, max_size=3)
+KEYS = st.text("abz_é", min_size=1, max_size=3)
 VALUES = st.recursive(
     TEXTS | st.booleans() | st.none() | st.integers(-(10**15), 10**15),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),

@@ -29,7 +29,9 @@ def command(name: str | None, as_json: bool) -> None:
     elif name is None:
         click.echo(_table().encode())
     else:
-        click.echo(_named(name).jinja.encode(), nl=False)
+        from chatplate.dialects.jinja.generator import write_jinja
+
+        click.echo(write_jinja(_named(name).layout).encode(), nl=False)
 
 
 def _named(name: str) -> Builtin:

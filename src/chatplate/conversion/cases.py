@@ -104,7 +104,7 @@ REASONING_CASES = (
 
 def cases_for(template: Template) -> list[Case]:
     """Those of the areas that the template has."""
-    use, reasoning = template.variant(TOOLS).format.calls, template.format.reasoning
+    use, reasoning = template.tool_format.calls, template.format.reasoning
     cases = [*CASES, *(TOOL_CASES if use.lists_tools or use.writes_calls else ())]
     sought = template.format.wording.sought
     if reasoning:

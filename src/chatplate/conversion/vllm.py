@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from chatplate.conversation import Request
-from chatplate.conversation.samples import TOOLS, sample_chat
+from chatplate.conversation.samples import sample_chat
 from chatplate.dialects.generated import Version
 from chatplate.dialects.plan import spells
 from chatplate.errors import Error, SourceError
@@ -65,7 +65,7 @@ _REASONING_PARSERS = {
 
 def parser_flags(template: Template, version: Version | None = None) -> list[str]:
     """For tool calls and reasoning, where that release of vLLM, or a recent one, has a parser for them."""
-    format = template.variant(TOOLS).format
+    format = template.tool_format
     tools, reasoning = (
         parser.name if parser and (version is None or version >= parser.since) else ""
         for parser in (_tool_parser(format), _reasoning_parser(template.format))

@@ -270,12 +270,12 @@ def _with_tool_format(plan: Plan, template: Template, variables: Mapping[str, An
     from chatplate.dialects.listing import learn_listing
     from chatplate.probing.samples import with_date_slots
 
-    use = template.variant(TOOLS).format.calls
+    use = template.tool_format.calls
     if not (use.lists_tools or use.writes_calls):
         return plan
     # DeepSeek R1 lists no tools, and Granite 3 writes no calls: that half is written as `render` does it.
     template = _preset(template, variables, fit=not use.is_native)
-    format = template.variant(TOOLS).format
+    format = template.tool_format
     tools, listing = format.tools, None
     if not (tools and tools.results and (definitions := tools.definitions)):
         return plan
