@@ -68,6 +68,9 @@ _PAIRS = """\
 _RESULTS = """
 {%- if fit.m.role == 'tool' %}
     {%- set before, text, after = BEFORE, fit.m.content or '', AFTER %}
+    {%- if text is not string and not text | rejectattr('type', 'eq', 'text') | list %}
+        {%- set text = text | map(attribute='text') | join('\\n') %}
+    {%- endif %}
     {%- set fit.m = {'role': 'user', 'content': before ~ text ~ after if text is string
         else [{'type': 'text', 'text': before}] + text + [{'type': 'text', 'text': after}]} %}
 {%- endif %}"""
@@ -95,7 +98,7 @@ def _calls_as_text(syntax: CallSyntax) -> Snippet:
         for name in ("opening", "separator", "before", "after", "closing")
     }
     code = _fill(_CALLS, ARGUMENTS=_arguments(syntax), **texts)
-    return Snippet("Calls are written into the text.", re.sub(r"\n *\{\{- '' \}\}", "", code))
+    return Snippet("Calls are written into the text.", re.sub(r"\n *\{\{- '' \}\}", "", code), needs=(RESULTS_IN_ORDER,))
 
 
 def _arguments(syntax: CallSyntax) -> str:

@@ -34,10 +34,12 @@ _BEFORE = """\
         if dict is defined and message.content is string and marker | trim %}
         {%- set blank.text = blank.text.replace(marker | trim, '_' * (marker | trim | length)) %}
     {%- endfor %}
+    {%- set differs = message.content is string and blank.text != message.content %}
+    {%- set fit_turns.differ = fit_turns.differ or differs %}
     {%- set fit_turns.blanked = fit_turns.blanked
-        + [message if blank.text == message.content else dict(message, content=blank.text)] %}
+        + [dict(message, content=blank.text) if differs else message] %}
 {%- endfor %}
-{%- for messages in ([messages] if fit_turns.blanked == messages else [messages, fit_turns.blanked]) %}
+{%- for messages in ([messages, fit_turns.blanked] if fit_turns.differ else [messages]) %}
 {%- set fit_whole %}"""
 _AFTER = """\
 {%- endset %}

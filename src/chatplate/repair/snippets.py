@@ -226,22 +226,17 @@ _RESULT_AS_USER = Snippet(
 _ANSWERED = Snippet(
     "The call that a result answers has its id, or else is the next in order.",
     """
-{%- if fit.m.role == 'tool' %}
-    {%- set calls = (fit.made or []) | selectattr('id', 'eq', fit.m.tool_call_id or '') | list
-        + (fit.waiting or []) %}
-    {%- set fit.answered = calls[0] if calls else none %}
-    {%- set fit.waiting = (fit.waiting or [])[1:] %}
-{%- elif fit.m.tool_calls %}
-    {%- set fit.made = fit.m.tool_calls %}
-    {%- set fit.waiting = fit.m.tool_calls %}
-{%- endif %}""",
+{%- set fit.made = fit.m.tool_calls or fit.made or [] %}
+{%- set fit.done = (fit.done or 0) + 1 if fit.m.role == 'tool' else 0 %}
+{%- set fit.place = fit.done - 1 %}
+{%- for call in fit.made %}
+    {%- if call.id and call.id == fit.m.tool_call_id %}{% set fit.place = loop.index0 %}{% endif %}
+{%- endfor %}
+{%- set is_answer = fit.m.role == 'tool' and fit.place < fit.made | length %}""",
 )
-_RESULT_NAME = Snippet(
+RESULT_NAME = Snippet(
     "A result gets its function's name.",
-    """
-{%- if fit.m.role == 'tool' and fit.answered and not fit.m.name %}
-    {{- fit_edit({'name': fit.answered.function.name}) }}
-{%- endif %}""",
+    "{{- fit_edit({'name': fit.made[fit.place].function.name}) if is_answer and not fit.m.name }}",
     needs=(_ANSWERED,),
 )
 _CALL_IDS = Snippet(
@@ -251,12 +246,8 @@ _CALL_IDS = Snippet(
 )
 _RESULT_IDS = Snippet(
     "A result with no id gets its call's.",
-    """
-{%- if fit.m.role == 'tool' and not fit.m.tool_call_id %}
-    {{- fit_edit({'tool_call_id': fit.calls[fit.done].id if fit.calls[fit.done:] else '0' * 9}) }}
-{%- endif %}
-{%- set fit.done = fit.done + 1 if fit.m.role == 'tool' and fit.calls else 0 %}""",
-    needs=(_CALL_IDS,),
+    "{{- fit_edit({'tool_call_id': fit.calls[fit.place].id}) if is_answer and not fit.m.tool_call_id }}",
+    needs=(_ANSWERED, _CALL_IDS),
 )
 _SHORT = "('0' * 9 ~ ID | replace('_', '') | replace('-', '') | replace('.', '') | replace(':', ''))[-9:]"
 _SHORT_CALL_IDS = Snippet(
@@ -282,10 +273,7 @@ _NAMING_CALL_IDS = Snippet(
 )
 _NAMING_IDS = Snippet(
     "A result gets its call's new id.",
-    """
-{%- for call in (fit.made if fit.m.role == 'tool' and fit.answered else []) %}
-    {{- fit_edit({'tool_call_id': fit.calls[loop.index0].id}) if call == fit.answered }}
-{%- endfor %}""",
+    "{{- fit_edit({'tool_call_id': fit.calls[fit.place].id}) if is_answer }}",
     needs=(_ANSWERED, _NAMING_CALL_IDS),
 )
 _EMPTY_ARGUMENTS = Snippet(
@@ -324,8 +312,9 @@ _ONE_CALL = Snippet(
     "Each call gets a turn of its own, which its result follows.",
     """
 {%- if fit.m.role == 'tool' and fit.ahead %}
-    {%- set turns = [fit.m] + fit.out[-fit.ahead:] %}
-    {%- set fit.out = fit.out[:-fit.ahead] + turns[:-1] %}
+    {%- set cut = fit.out | length - fit.ahead %}
+    {%- set turns = [fit.m] + fit.out[cut:] %}
+    {%- set fit.out = fit.out[:cut] + turns[:-1] %}
     {%- set fit.m = turns[-1] %}
     {%- set fit.ahead = fit.ahead - 1 %}
 {%- else %}
@@ -352,7 +341,7 @@ SNIPPETS: dict[Rule, tuple[Snippet, Any]] = {
     rules.DEVELOPER: (_DEVELOPER, None),
     rules.NO_EMPTY_CALLS: (_NO_EMPTY_CALLS, None),
     rules.DATA_AS_JSON: (DATA_AS_JSON, None),
-    rules.RESULT_NAME: (_RESULT_NAME, None),
+    rules.RESULT_NAME: (RESULT_NAME, None),
     rules.EMPTY_ARGUMENTS: (_EMPTY_ARGUMENTS, None),
     rules.OBJECT_ARGUMENTS: (OBJECT_ARGUMENTS, None),
     rules.STRING_ARGUMENTS: (_STRING_ARGUMENTS, None),
