@@ -13,10 +13,11 @@ from chatplate.repair import NOTHING, RepairedText, repair
 from chatplate.repair.cases import AREAS, TRAINING_CASES
 from chatplate.repair.choice import Expected, render
 from chatplate.repair.marks import marked_spans, trained_prompt, trained_spans
+from chatplate.sources.folder import DEFAULT_FILE
 from chatplate.template import Template
 from chatplate.variant import Variant
 
-_WRITERS = {"jinja": writer.write, "gguf": writer.write_for_model, "hf": writer.write_for_model}
+_TARGETS = ("jinja", "gguf", "hf")
 
 
 def fix(template: Template, training: bool = False, *, target: str = "jinja") -> Conversion:
@@ -26,23 +27,26 @@ def fix(template: Template, training: bool = False, *, target: str = "jinja") ->
     """
     if not isinstance(template, Template):
         raise Error(f"fix takes a Template, not {type(template).__name__}: chatplate.load makes one")
-    if target not in _WRITERS:
-        raise Error(f"{target!r} is not a target of fix: choose from {', '.join(_WRITERS)}")
-    repaired, texts, original = repair(template, training)
-    settings = Settings(tuple(original.stop))
-    proof = [*_translation(original, settings), *_proof(texts, training)]
+    if target not in _TARGETS:
+        raise Error(f"{target!r} is not a target of fix: choose from {', '.join(_TARGETS)}")
+    repaired = repair(template, training)
+    texts = repaired.texts
+    proof = [*_translation(repaired.original), *_proof(texts, training)]
     if fatal := next((outcome for outcome in proof if outcome.is_fatal), None):
         raise ConversionError(f"nothing is written, as the result would change a sound prompt\n{fatal}")
     notes = dict.fromkeys(note for text in texts for note in text.repairs) or [NOTHING]
-    files = _WRITERS[target](repaired, settings).files
+    if target != "jinja" and texts[1:]:  # a model holds the text for tools apart
+        files = writer.write_for_model(repaired.template, Settings(())).files
+    else:
+        files = {DEFAULT_FILE: repaired.text}
     return Conversion(target, files, tuple(proof), (), tuple(notes), template.model)
 
 
-def _translation(template: Template, settings: Settings) -> list[Outcome]:
+def _translation(template: Template) -> list[Outcome]:
     """What a template in another dialect loses on its way to Jinja."""
     if template.script.dialect == "jinja":
         return []
-    outcomes = prove(template, writer.write(template, settings))
+    outcomes = prove(template, writer.write(template, Settings(tuple(template.stop))))
     return [one._replace(area=f"{one.area}, as Jinja") for one in outcomes if one.status != "exact"]
 
 
@@ -63,7 +67,7 @@ def _proof(texts: list[RepairedText], training: bool) -> Iterator[Outcome]:
         cases = list(group)
         if losses := [loss for _, loss in cases if loss]:
             worst = max(losses, key=lambda loss: (loss.is_fatal, loss.status == "not expressible"))
-            more = f" (and {len(losses) - 1} more of {len(cases)} chats)" * bool(losses[1:])
+            more = f"; {len(losses)} of {len(cases)} chats fall short" * bool(losses[1:])
             yield worst._replace(detail=worst.detail + more)
         elif judged := [one for one, _ in cases if one.fitted is not None or one.unfitted is not None]:
             mended = sum(not one.is_sound for one in judged)
@@ -110,16 +114,14 @@ def _compare(expected: Expected, fixed: Variant, reference: Variant) -> Outcome 
     if actual == expected.fitted or render(reference, chat) != expected.unfitted:  # it writes the time of day
         return None
     if expected.fitted is None:
-        return Outcome(area, "not expressible", f"with {title}, a part is lost; render refuses such a chat")
+        return Outcome(area, "not expressible", f"with {title}, a part is lost (render refuses such a chat)")
     lines = diff(expected.fitted, actual) if actual is not None else ()
     if expected.is_sound:
         return Outcome(area, "different", f"with {title}", is_fatal=True, diff=lines)
     if actual is None or actual == expected.unfitted:
         steps = " and ".join(dict.fromkeys(rule.description for rule in expected.steps))
-        state = "still fails" if actual is None else "is not mended"
-        return Outcome(
-            area, "not expressible", f"the chat with {title} {state}; in render, {steps}", diff=lines
-        )
+        state = "the template still fails" if actual is None else "the prompt is still damaged"
+        return Outcome(area, "not expressible", f"with {title}, {state} (in render, {steps})", diff=lines)
     return Outcome(
         area, "different", f"with {title}, the chat is reshaped otherwise than by render", diff=lines
     )

@@ -1,7 +1,8 @@
 """Writes a template with fitting built in: a prelude that reshapes the chat, and then the author's text."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from chatplate import dialects
@@ -35,6 +36,8 @@ __all__ = [
 _SIGN = "{#- Repaired by chatplate fix. #}"
 UNESCAPED = "Escapes that were pasted from a JSON string, such as \\n, are decoded."
 NOTHING = "Nothing needs repair."
+_ASSIGNED = "{} becomes an assignment, as transformers' sandbox forbids it."
+_UNMARKED = "The template's own marks are switched off, as they do not cover just what the model writes."
 _ALREADY = "The template has been repaired already."
 # For a bare file. Engines always define both, and many templates fail without them.
 _STAND_INS = {"bos_token": "<bos_token>", "eos_token": "<eos_token>"}
@@ -50,15 +53,26 @@ class RepairedText(NamedTuple):
     with_tools: bool | None  # which chats it serves; None for all
 
 
-class Repaired(NamedTuple):
-    template: Template
+@dataclass(frozen=True)
+class Repaired:
     texts: list[RepairedText]
     original: Template  # what was repaired, in its own dialect
+
+    @cached_property
+    def template(self) -> Template:
+        default, *tool_use = (one.text for one in self.texts)
+        model, stop = self.original.model, self.original.declared_stop
+        return Template(default, tool_use=next(iter(tool_use), None), model=model, stop=stop)
+
+    @property
+    def text(self) -> str:
+        """One Jinja text for all chats."""
+        return _as_jinja(self.template) if self.texts[1:] else self.texts[0].text
 
 
 def repaired_text(template: Template, training: bool = False) -> str:
     """What `fix` writes, without its proof."""
-    return _as_jinja(repair(template, training).template)
+    return repair(template, training).text
 
 
 def repair(template: Template, training: bool = False) -> Repaired:
@@ -71,11 +85,11 @@ def repair(template: Template, training: bool = False) -> Repaired:
     model = replace(original.model, special_tokens={**_STAND_INS, **original.model.special_tokens})
     texts = []
     for source, with_tools in zip(sources, (False, True) if sources[1:] else (None,), strict=True):
-        variant = Variant(JinjaScript(source, original.script.name), model, original.declared_stop)
+        variant = original.variant([] if with_tools else None)  # it may have been probed already
+        if variant.model != model or variant.renderer.script.source != source:
+            variant = Variant(JinjaScript(source, original.script.name), model, original.declared_stop)
         texts.append(_repair(variant, with_tools, training, first))
-    tool_use = texts[1].text if texts[1:] else None
-    repaired = Template(texts[0].text, tool_use=tool_use, model=original.model, stop=original.declared_stop)
-    return Repaired(repaired, texts, original)
+    return Repaired(texts, original)
 
 
 def _repair(variant: Variant, with_tools: bool | None, training: bool, repairs: list[str]) -> RepairedText:
@@ -85,31 +99,21 @@ def _repair(variant: Variant, with_tools: bool | None, training: bool, repairs: 
         return RepairedText(source, [_ALREADY], variant, Chooser(variant, cases).expected, with_tools)
     source = unframed(source) if _SIGN in source else source  # marks go inside the prelude
     author, calls = without_mutation(source)
-    repairs = repairs + [
-        f"{call} becomes an assignment, as transformers' sandbox forbids it." for call in calls
-    ]
+    repairs = [*repairs, *map(_ASSIGNED.format, calls)]
     variant = _with_text(variant, author)
-    if (
-        training
-        and has_wrong_marks(variant)
-        and generation_marks(bare := _with_text(variant, without_marks(author)))
-    ):
-        variant, author = bare, bare.renderer.script.source
-        repairs.append(
-            "The template's own marks are switched off, as they do not cover just what the model writes."
-        )
-    # transformers misplaces marks that are inside a `set` block.
-    frames = list(
-        filter(None, (generation_prompt(variant), None if has_marks(author) else single_bos(variant)))
-    )
+    if training and has_wrong_marks(variant):
+        unmarked = _with_text(variant, without_marks(author))
+        if generation_marks(unmarked):
+            variant, author, repairs = unmarked, without_marks(author), [*repairs, _UNMARKED]
+    bos = None if has_marks(author) else single_bos(variant)  # transformers misplaces marks in a `set` block
+    frames = list(filter(None, (generation_prompt(variant), bos)))
     variant = _with_text(variant, framed(author, frames)) if frames else variant
     chooser = Chooser(variant, cases)
     reshaping = chooser.repairs()
     frames += filter(None, [generation_marks(variant) if training else None])
     repairs += [*describe(reshaping), *(frame.comment for frame in frames)]
-    text = (
-        framed(author, frames, f"{_SIGN}\n{write_prelude(reshaping, author)}".strip()) if repairs else source
-    )
+    prelude = f"{_SIGN}\n{write_prelude(reshaping, author)}".strip()
+    text = framed(author, frames, prelude) if repairs else source
     return RepairedText(text, repairs, variant, chooser.expected, with_tools)
 
 

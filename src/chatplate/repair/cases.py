@@ -118,7 +118,7 @@ _PLAIN = {
 }
 _CALLING = {
     "null content": {"a call with no content": _edited("UCR", 1, content=None)},
-    "tool calls": _orders("UC UCR SUCRA SUCRAU UCRCR UPRR UPRRAU UBR UBRAU UACR UCRU SUCRSU"),
+    "tool calls": _orders("UC UCR SUCRA SUCRAU UCRCR UPRR UPRRAU UBR UBRA UBRAUCR UAUBR UACR UCRU SUCRSU"),
     "call ids": {"a long id": _calling(call_id="call_0123456789abcdef"), "no id": _calling(call_id=None)},
     "arguments": {
         "arguments in a string": _calling('{"port": "Marée \\"潮\\"", "days": 2}'),
@@ -140,8 +140,7 @@ def _cases() -> Iterator[Case]:
     for area, chats in _PLAIN.items():
         for title, messages in chats.items():
             yield Case(area, title, plain_conversation(messages))
-            area_with_tools = "tools" if area == "plain chat" else area
-            yield Case(area_with_tools, f"tools and {title}", plain_conversation(messages, TOOLS))
+            yield Case("tools", f"tools and {title}", plain_conversation(messages, TOOLS))
     yield Case("tools", "an empty list of tools", plain_conversation(chat_of("U"), []))
     for title, tool in _ODD_TOOLS.items():
         yield Case("tool schemas", title, plain_conversation(chat_of("U"), [tool]))

@@ -96,7 +96,9 @@ class Chooser:
         """The conditions under which it mends most and changes no sound prompt. None if there are none."""
         harmed = [one for one in self.expected if rule not in one.steps and self._harms(rule, one)]
         wanted = {rule, rules.LATE_SYSTEM} if rule is rules.SYSTEM_AS_USER else {rule}  # it does both
-        worth: dict[Case, float] = {one.case: _WORTH for one in self._unsound if wanted.intersection(one.steps)}
+        worth: dict[Case, float] = {
+            one.case: _WORTH for one in self._unsound if wanted.intersection(one.steps)
+        }
         worth |= {one.case: -inf if one.is_sound else -1 for one in harmed}
         if not harmed:
             return ()

@@ -18,6 +18,7 @@ When = tuple[Condition, ...]  # any of these; always, if there are none
 _IS_SYSTEM = "['system', 'developer']"
 _SYSTEM = f"messages | selectattr('role', 'in', {_IS_SYSTEM}) | list"
 _RESULTS = "messages | selectattr('role', 'eq', 'tool')"
+_ROLES = "messages | map(attribute='role') | join(' ')"
 _FIRST = f"(1 if messages[0].role in {_IS_SYSTEM} else 0)"
 
 # Of two that serve alike, the earlier is chosen.
@@ -33,6 +34,8 @@ CONDITIONS = (
     Condition("has_several_system", f"{_SYSTEM} | length > 1"),
     Condition("opens_with_system", f"messages[0].role in {_IS_SYSTEM}"),
     Condition("opens_without_system", f"messages[0].role not in {_IS_SYSTEM}"),
+    # gpt-oss writes text beside a call as reasoning, which it drops once there is an answer.
+    Condition("has_answered_result", f"'tool assistant user' in {_ROLES} ~ ' user'"),
     # Mistral Nemo writes system text only into a user's message that ends the chat.
     Condition("ends_without_user", "messages[-1].role != 'user'"),
     Condition("ends_with_user", "messages[-1].role == 'user'"),

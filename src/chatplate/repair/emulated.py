@@ -98,7 +98,9 @@ def _calls_as_text(syntax: CallSyntax) -> Snippet:
         for name in ("opening", "separator", "before", "after", "closing")
     }
     code = _fill(_CALLS, ARGUMENTS=_arguments(syntax), **texts)
-    return Snippet("Calls are written into the text.", re.sub(r"\n *\{\{- '' \}\}", "", code), needs=(RESULTS_IN_ORDER,))
+    return Snippet(
+        "Calls are written into the text.", re.sub(r"\n *\{\{- '' \}\}", "", code), needs=(RESULTS_IN_ORDER,)
+    )
 
 
 def _arguments(syntax: CallSyntax) -> str:

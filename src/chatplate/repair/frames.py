@@ -66,10 +66,7 @@ def single_bos(variant: Variant) -> Frame | None:
 
 def generation_prompt(variant: Variant) -> Frame | None:
     """Where a prompt stops short of the header that the template puts before every answer."""
-    prober, reasoning = variant.format.prober, variant.format.reasoning
-    if (layout := variant.format.layout) and layout.generation_prompt.strip():
-        return None  # Command A writes one whether or not it is asked to
-    missing = set()
+    prober, missing = variant.format.prober, set()
     for letters in ("U", "SU"):
         asked = prober.render(sample_chat(letters), generation_prompt=True)
         if asked is None or asked != prober.render(sample_chat(letters)):
@@ -77,7 +74,9 @@ def generation_prompt(variant: Variant) -> Frame | None:
         answered = prober.render(sample_chat(f"{letters}A")) or ""
         lead, found, _ = answered.partition(sentinel(len(letters)))
         missing.add(lead.removeprefix(asked) if found and lead.startswith(asked) else "")
-    header = missing.pop()
+    if (layout := variant.format.layout) and layout.generation_prompt.strip():
+        return None  # Command A writes one whether or not it is asked to
+    header, reasoning = missing.pop(), variant.format.reasoning
     for tag in (reasoning.open.strip(), reasoning.close.strip()) if reasoning else ():
         header = header.partition(tag)[0]
     if missing or not header.strip():
