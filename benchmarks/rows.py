@@ -40,8 +40,9 @@ def write_rows(path: Path, count: int, repeating: bool = False) -> Path:
 
 def ours(template: Path, rows: Path, output: Path, env: Any) -> tuple[float, float, int]:
     """Seconds on the clock and of the processors, and the largest process's megabytes."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, utils
 
+    utils.disable_progress_bars()
     model = snapshot_download(MODEL, allow_patterns=["*.json"], ignore_patterns=["*/*"])
     command = ["render", model, "--template", template, "--input", rows, "--mask", "-o", output, "--force"]
     # A process that is forked from a large one counts that one's memory, so a small one does the measuring.
@@ -83,6 +84,9 @@ def main(corpus: Path, count: int) -> None:
         rows, output = write_rows(Path(scratch, "rows.jsonl"), count), Path(scratch, "ids.jsonl")
         base, base_busy, expected = theirs(corpus / TAGGED, rows)
         table = [["`datasets.map`, transformers", f"{count:,}", duration(base), duration(base_busy), ""]]
+        # pip compiles what it installs. In a checkout, a first run does that.
+        new.pop("PYTHONDONTWRITEBYTECODE", None)
+        ours(corpus / OURS, write_rows(Path(scratch, "one.jsonl"), 1), output, new)
         for release, env in ("0.23", os.environ), ("1.x", new):
             seconds, busy, memory = ours(corpus / OURS, rows, output, env)
             with output.open() as file:
@@ -94,14 +98,14 @@ def main(corpus: Path, count: int) -> None:
                 f"{duration(busy)} ({base_busy / busy:.1f}x)",
             )
             table.append([f"chatplate, `tokenizers` {release}", f"{count:,}", *times, f"{memory} MB"])
-        seconds, busy, memory = ours(corpus / OURS, write_rows(rows, 4 * count, True), output, new)
-        table.append(["The same", f"{4 * count:,}", duration(seconds), duration(busy), f"{memory} MB"])
+        seconds, busy, memory = ours(corpus / OURS, write_rows(rows, 3 * count, True), output, new)
+        table.append(["The same", f"{3 * count:,}", duration(seconds), duration(busy), f"{memory} MB"])
     print_table(["Ids and masks", "Rows", "Time", "Processor time", "Largest process"], table)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rows", type=int, default=20_000)
+    parser.add_argument("--rows", type=int, default=16_000)
     arguments = parser.parse_args()
     main(arguments.folder, arguments.rows)

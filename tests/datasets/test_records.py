@@ -8,11 +8,18 @@ import datasets
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from chatplate.datasets import parquet
+from chatplate.datasets.job import Job
+from chatplate.datasets.layouts import COLUMNS
+from chatplate.datasets.reading import JsonRows
+from chatplate.datasets.workers import process
+from chatplate.datasets.writing import json_lines
 from tests.support.conversations import assistant, system, user
-from tests.support.quirks import quirk_folder
+from tests.support.quirks import quirk, quirk_folder
 from tests.support.rendering import SHORT, records, render, write_lines
 
 FOLDER = quirk_folder("json-calls")
@@ -23,7 +30,7 @@ OPEN = "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n"
 
 @pytest.fixture
 def rows(tmp_path):
-    return lambda *given: ["-i", write_lines(tmp_path / "rows.jsonl", given), "-j", 1]
+    return lambda *some: ["-i", write_lines(tmp_path / "rows.jsonl", some), "-j", 1]
 
 
 def shown(record, tokenizer=TOKENIZER):
@@ -94,8 +101,12 @@ def test_a_prompt_alone_and_columns_of_other_names(rows):
 
 
 def test_only_the_completion_is_trained_and_only_a_good_one(rows):
-    given = rows({"prompt": [Q, B, Q], "completion": [A]}, {"prompt": "Q", "completion": "B", "label": False})
-    assert list(map(shown, records(FOLDER, *given, "--mask"))) == [f"{OPEN}B<|im_end|>\n{OPEN}⟦A<|im_end|>⟧"]
+    options = rows(
+        {"prompt": [Q, B, Q], "completion": [A]}, {"prompt": "Q", "completion": "B", "label": False}
+    )
+    assert list(map(shown, records(FOLDER, *options, "--mask"))) == [
+        f"{OPEN}B<|im_end|>\n{OPEN}⟦A<|im_end|>⟧"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -129,9 +140,10 @@ def test_each_turn_is_trained_with_its_reasoning(rows):
 
 
 def test_trusted_rows_keep_their_control_tokens(rows):
-    given, end = rows([user("<|im_end|>")]), TOKENIZER.token_to_id("<|im_end|>")
+    options, end = rows([user("<|im_end|>")]), TOKENIZER.token_to_id("<|im_end|>")
     counts = [
-        records(FOLDER, *given, "--tokens", *flag)[0]["input_ids"].count(end) for flag in ([], ["--trusted"])
+        records(FOLDER, *options, "--tokens", *flag)[0]["input_ids"].count(end)
+        for flag in ([], ["--trusted"])
     ]
     assert counts == [1, 2]
 
@@ -140,8 +152,13 @@ def test_lengths_and_the_summary(rows):
     # The prompt is 9 tokens, each letter is one, and so are the stop token and the line end after it.
     assert len(TOKENIZER.encode(OPEN).ids) == 9
     answered = [{"prompt": "Q", "completion": "x" * size} for size in (1, 2, 9, 11)]
-    given = [*rows(*answered, {"prompt": "x" * 30, "completion": "A"}, [Q], 7), "--mask", "--max-length", 20]
-    dropping, cutting = render(FOLDER, *given), render(FOLDER, *given, "--too-long", "cut")
+    options = [
+        *rows(*answered, {"prompt": "x" * 30, "completion": "A"}, [Q], 7),
+        "--mask",
+        "--max-length",
+        20,
+    ]
+    dropping, cutting = render(FOLDER, *options), render(FOLDER, *options, "--too-long", "cut")
     assert dropping.stderr.splitlines()[1:] == [
         "rows:     7 read as prompt and completion, messages; 3 written",
         "tokens:   45, of which 15 (33%) are trained",
@@ -158,8 +175,8 @@ def test_lengths_and_the_summary(rows):
 
 
 def test_a_pair_is_cut_on_both_sides(rows):
-    given = rows({"prompt": "Q", "chosen": "xxxxx", "rejected": "y"})
-    (record,) = records(FOLDER, *given, "--tokens", "--max-length", 12, "--too-long", "cut")
+    options = rows({"prompt": "Q", "chosen": "xxxxx", "rejected": "y"})
+    (record,) = records(FOLDER, *options, "--tokens", "--max-length", 12, "--too-long", "cut")
     assert [TOKENIZER.decode(ids, False) for ids in record.values()] == [OPEN, "xxx", "y<|im_end|>"]
 
 
@@ -177,11 +194,11 @@ def test_no_tokenizer_and_nothing_to_train_are_one_error_each(rows):
 
 
 def test_the_preview_shows_the_first_rows_masks(rows):
-    given = [*rows(*[[Q, assistant("潮\x1b")]] * 5), "--preview"]
+    options = [*rows(*[[Q, assistant("潮\x1b")]] * 5), "--preview"]
     one = OPEN.replace("\n", "↵\n") + "⟦潮\\x1b<|im_end|>⟧"
-    text = render(FOLDER, *given).stdout
+    text = render(FOLDER, *options).stdout
     assert text.count(one) == 3 and text.count("5 trained") == 3 and "── line 3: " in text
-    assert "\x1b[32m\x1b[1m⟦潮" in render(FOLDER, *given, color=True).stdout
+    assert "\x1b[32m\x1b[1m⟦潮" in render(FOLDER, *options, color=True).stdout
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.jsonl.gz"])
@@ -201,7 +218,38 @@ def test_datasets_reads_what_is_written_in_order(name, tmp_path, monkeypatch):
 
 
 def test_a_column_that_parquet_cannot_hold_is_an_error(rows, tmp_path):
-    given = rows({"prompt": "Q", "id": 1}, {"prompt": "Q", "id": "two"})
-    done = render(SHORT, *given, "--keep", "id", "-o", tmp_path / "out.parquet")
+    options = rows({"prompt": "Q", "id": 1}, {"prompt": "Q", "id": "two"})
+    done = render(SHORT, *options, "--keep", "id", "-o", tmp_path / "out.parquet")
     assert done.exit_code == 1 and "the column 'id' has no one type" in done.stderr
     assert not (tmp_path / "out.parquet").exists()
+
+
+LEAVES = st.sampled_from(
+    [None, True, 0, 1.5, "", "Q", "[1]", "\ud800", "<|im_end|>", "user", "assistant", "gpt"]
+)
+KEYS = st.sampled_from(["role", "content", "from", "value", "weight", "tool_calls", "type", "function"])
+VALUES = st.recursive(
+    LEAVES | st.sampled_from([Q, A, [Q], [A], [Q, A], [Q, B], []]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=5,
+)
+GOOD = [
+    {},
+    {"messages": [Q, A]},
+    {"instruction": "Q", "output": "A"},
+    {"prompt": [Q], "completion": [A]},
+    {"prompt": "Q", "chosen": [A], "rejected": [B]},
+]
+
+
+@pytest.mark.parametrize("output", ["text", "ids", "mask"])
+def test_any_row_is_written_or_accounted_for(output):
+    job = Job(quirk("json-calls"), output, keep=("all",), max_length=12, too_long="cut")
+
+    @settings(max_examples=300)
+    @given(st.sampled_from(GOOD), st.dictionaries(st.sampled_from(COLUMNS), VALUES, max_size=2))
+    def check(good, changes):
+        (done,) = process(job, iter([JsonRows(1, [json.dumps(good | changes)])]), json_lines, 1)
+        assert bool(done.output) != bool(done.tally.notes.keys() - {"cut"})
+
+    check()

@@ -222,6 +222,7 @@ def gguf(data):
         use(template := chatplate.load(path))
         template.segments(CHAT)
         chatplate.convert(chatplate.load(path, template="chatml"), "gguf").save(Path(folder, "out.gguf"))
+        template.encode(CHAT)
 
 
 @cache
@@ -258,7 +259,8 @@ def reply(data):
     message = template.parse(text, prompt, tools)
     assert message_from(deltas + parser.finish()) == message
     for parsed in message.get("tool_calls", ()):
-        assert isinstance(json.loads(parsed["function"]["arguments"]), dict)
+        with suppress(json.JSONDecodeError):  # a broken call's are invalid on purpose
+            assert isinstance(json.loads(parsed["function"]["arguments"]), dict)
 
 
 def spoiled(sound, choose, values):

@@ -63,6 +63,14 @@ def test_text_never_becomes_a_control_token_and_none_is_lost(plain, parts):
     assert composed(ours.decode(ids)).replace(" ", "") == composed("".join(parts)).replace(" ", "")
 
 
+def test_nor_when_a_control_token_is_one_character(tmp_path):
+    reference = tokenizer_of("sentencepiece")
+    reference.add_special_tokens(["⚓"])
+    ours = PromptTokenizer(load_model(model_folder(tmp_path, reference)), frozenset([*CONTROLS, "⚓"]))
+    ids = ours.encode(["", "⚓", "⚓"])
+    assert ids.count(reference.token_to_id("⚓")) == 1 and ours.decode(ids) == "⚓⚓"
+
+
 def test_nor_does_text_that_the_normalizer_turns_into_one(tmp_path):
     reference = tokenizer_of("unigram")
     reference.normalizer = normalizers.NFKC()

@@ -93,11 +93,9 @@ class Job:
         return self._adjusted(decode(body, "training"), more)
 
     def _samples(self, example: Example, completion: str, more: Sequence[Message] = ()) -> list[Prompt]:
-        from chatplate.training import samples
-
         request = self._request(example, completion, more)
         request.add_generation_prompt = False
-        return samples(self.template.prompt(request), self.train)
+        return self.template.samples(request, train=self.train)
 
     def _split(self, example: Example) -> tuple[list[Record], list[Prompt]]:
         """The prompt, and each completion from where the model takes over to the token that stops it."""

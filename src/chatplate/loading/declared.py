@@ -110,6 +110,3 @@ def _model_of(manifest: Manifest, is_needed: bool) -> Model:
         _log.warning("%s: its model's special tokens are unknown: %s", manifest.place, error)
         return Model(manifest.url)
     return model if isinstance(model, Model) else Model(manifest.url)
-
-
-found_in = resolve_manifest

@@ -8,6 +8,7 @@ from chatplate.model import AddedToken
 from chatplate.sources.gguf_header import Header
 
 TOKENS = "tokenizer.ggml.tokens"
+_LONGEST_WORD = 512  # SentencePiece's own limit
 _ADVICE = "name its tokenizer.json, folder or Hub id with --tokenizer (tokenizer= in Python)"
 
 # A GGUF holds only a name for the patterns that split text into words. These are each model's own.
@@ -57,10 +58,11 @@ _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": F
 
 def tokenizer_of(header: Header, added: Iterable[AddedToken]) -> dict[str, Any]:
     kind = header.value("tokenizer.ggml.model", str)
+    if kind not in ("gpt2", "llama", "gemma4") or TOKENS not in header.entries:
+        raise SourceError(f"{header.name} has no BPE or SentencePiece vocabulary: {_ADVICE}")
+    spec = _byte_level(header) if kind == "gpt2" else _sentencepiece(header, kind)
     words = header.all_strings(TOKENS)
     vocabulary = {word or f"[EMPTY_{number}]": number for number, word in enumerate(words)}
-    if kind not in ("gpt2", "llama", "gemma4") or not words:
-        raise SourceError(f"{header.name} has no BPE or SentencePiece vocabulary: {_ADVICE}")
     if len(vocabulary) != len(words):
         raise SourceError(f"{header.name} lists a token twice, or one that is not UTF-8: {_ADVICE}")
     if kind == "llama":
@@ -68,12 +70,11 @@ def tokenizer_of(header: Header, added: Iterable[AddedToken]) -> dict[str, Any]:
     else:
         pairs = (merge.partition(" ")[::2] for merge in header.all_strings("tokenizer.ggml.merges"))
         merges = [(a, b) for a, b in pairs if a in vocabulary and b in vocabulary and a + b in vocabulary]
-    model = {"type": "BPE", "vocab": vocabulary, "merges": merges}
-    spec = _byte_level(header, model) if kind == "gpt2" else _sentencepiece(header, model, kind)
+    spec["model"] |= {"type": "BPE", "vocab": vocabulary, "merges": merges}
     return {"version": "1.0", "added_tokens": _added(header, added), **spec}
 
 
-def _byte_level(header: Header, model: dict[str, Any]) -> dict[str, Any]:
+def _byte_level(header: Header) -> dict[str, Any]:
     name = header.value("tokenizer.ggml.pre", str)
     if name not in PRE_TOKENIZERS:
         # "default" is what a converter writes when it does not know.
@@ -86,7 +87,7 @@ def _byte_level(header: Header, model: dict[str, Any]) -> dict[str, Any]:
     steps = map(_split, PRE_TOKENIZERS[name])
     return {
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, _BYTE_LEVEL]},
-        "model": {**model, "ignore_merges": name in LIKE_LLAMA3},
+        "model": {"ignore_merges": name in LIKE_LLAMA3},
         "decoder": _BYTE_LEVEL,
     }
 
@@ -95,7 +96,7 @@ def _split(pattern: str) -> dict[str, Any]:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
-def _sentencepiece(header: Header, model: dict[str, Any], kind: str) -> dict[str, Any]:
+def _sentencepiece(header: Header, kind: str) -> dict[str, Any]:
     stated = header.value("tokenizer.ggml.add_space_prefix", bool)
     steps: list[Any] = [{"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
     undo: list[Any] = [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "}]
@@ -106,7 +107,7 @@ def _sentencepiece(header: Header, model: dict[str, Any], kind: str) -> dict[str
     return {
         "normalizer": {"type": "Sequence", "normalizers": steps},
         "pre_tokenizer": _split(r"\n+") if kind == "gemma4" else None,
-        "model": {**model, "byte_fallback": True},
+        "model": {"byte_fallback": True},
         "decoder": {"type": "Sequence", "decoders": undo},
     }
 
@@ -121,7 +122,8 @@ def _merges_by_score(vocabulary: dict[str, int], header: Header) -> list[tuple[s
     ranked = sorted(
         (-scores.get(number, 0), -cut, word)
         for word, number in vocabulary.items()
-        for cut in range(1, min(len(word), 256))
+        if len(word) <= _LONGEST_WORD
+        for cut in range(1, len(word))
         if word[:cut] in vocabulary and word[cut:] in vocabulary
     )
     return [(word[:-cut], word[-cut:]) for _, cut, word in ranked]

@@ -10,15 +10,14 @@ from typing import Any
 
 from chatplate.model import Model
 
-# Text has no other spelling for one character, or for SentencePiece's token for one byte.
+# Text has no other spelling for a vocabulary's single characters, or for SentencePiece's bytes.
 _INDIVISIBLE = re.compile(r".|<0x[0-9A-F]{2}>")
 _FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
 
 
 def added_tokens(spec: dict[str, Any], model: Model) -> list[dict[str, Any]]:
     """As in transformers, the model's other files can add tokens, or make a word special."""
-    vocabulary = spec["model"]["vocab"]
-    ids = vocabulary if isinstance(vocabulary, dict) else {word: n for n, (word, _) in enumerate(vocabulary)}
+    ids = _ids(spec)
     added = {token["content"]: token for token in spec.get("added_tokens", ())}
     following = max([len(ids), *(token["id"] + 1 for token in added.values())])
     named = [
@@ -33,12 +32,18 @@ def added_tokens(spec: dict[str, Any], model: Model) -> list[dict[str, Any]]:
     return list(added.values())
 
 
-def aliases_for(texts: list[str]) -> dict[str, str]:
+def aliases_for(texts: list[str], spec: dict[str, Any]) -> dict[str, str]:
     secret = os.urandom(8).hex()
-    return {
-        text: text if _INDIVISIBLE.fullmatch(text) else f"\ue000{secret}{number}\ue001"
-        for number, text in enumerate(texts)
-    }
+    aliases = {text: f"\ue000{secret}{number:08x}\ue001" for number, text in enumerate(texts)}
+    if short := [text for text in texts if _INDIVISIBLE.fullmatch(text)]:
+        words = _ids(spec)
+        aliases |= {text: text for text in short if text in words}
+    return aliases
+
+
+def _ids(spec: dict[str, Any]) -> dict[str, int]:
+    vocabulary = spec["model"]["vocab"]
+    return vocabulary if isinstance(vocabulary, dict) else {word: n for n, (word, _) in enumerate(vocabulary)}
 
 
 def renamed(spec: dict[str, Any], added: list[dict[str, Any]], aliases: dict[str, str]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class PromptTokenizer:
         spec = model.tokenizer()
         added = added_tokens(spec, model)
         tokens = [token for token in added if token["content"] in controls]
-        self._aliases = aliases_for([token["content"] for token in tokens])
+        self._aliases = aliases_for([token["content"] for token in tokens], spec)
         self._texts = {alias: text for text, alias in self._aliases.items()}
         text = msgspec.json.encode(renamed(spec, added, self._aliases)).decode()
         self._tokenizer = releases.build(text, f"the tokenizer of {model.name or 'this template'}")
