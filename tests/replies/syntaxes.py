@@ -11,7 +11,7 @@ WRITE = tool("write", path="a.txt", text="One", lines=[1], mode=6)
 TOOLS = [TIDE, WRITE]
 
 
-def _calling(call, opening="", separator="", closing=""):
+def calling(call, opening="", separator="", closing=""):
     return (
         "{% if tools %}{{ tools | tojson }}{% endif %}"
         "{% for m in messages %}<|{{ m.role }}|>{{ m.content or '' }}"
@@ -27,7 +27,7 @@ def _calling(call, opening="", separator="", closing=""):
     )
 
 
-def _each(pair, separator=""):
+def each(pair, separator=""):
     return (
         "{% for k, v in f.arguments | items %}{% if not loop.first %}" + separator + "{% endif %}"
         "{% set text = v if v is string else v | tojson %}" + pair + "{% endfor %}"
@@ -47,29 +47,29 @@ _SOURCES = {
     "tagged": quirk_source("tagged-arguments"),
     "python": quirk_source("python-calls"),
     "none": quirk_source("no-system"),
-    "named": _calling("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}"),
-    "keys": _calling(
+    "named": calling("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}"),
+    "keys": calling(
         "<tool_call>{{ f.name }}"
-        + _each("<arg_key>{{ k }}</arg_key><arg_value>{{ text }}</arg_value>")
+        + each("<arg_key>{{ k }}</arg_key><arg_value>{{ text }}</arg_value>")
         + "</tool_call>"
     ),
-    "typed": _calling(
+    "typed": calling(
         '<invoke name="{{ f.name }}">'
-        + _each('<arg name="{{ k }}" string="{{ (v is string) | lower }}">{{ text }}</arg>')
+        + each('<arg name="{{ k }}" string="{{ (v is string) | lower }}">{{ text }}</arg>')
         + "</invoke>",
         opening="<calls>",
         closing="</calls>",
     ),
     "nested": _NESTED
-    + _calling('<|x|><invoke name="{{ f.name }}">' + _each("{{ tags(k, v) }}") + "<|x|></invoke>"),
-    "quotes": _calling(
+    + calling('<|x|><invoke name="{{ f.name }}">' + each("{{ tags(k, v) }}") + "<|x|></invoke>"),
+    "quotes": calling(
         "<|call>call:{{ f.name }}{{ '{' }}"
-        + _each("""{{ k }}:{{ '<|"|>' + v + '<|"|>' if v is string else text }}""", ",")
+        + each("""{{ k }}:{{ '<|"|>' + v + '<|"|>' if v is string else text }}""", ",")
         + "}<call|>"
     ),
-    "unquoted": _calling("{{ f.name }}(" + _each("{{ k }}={{ v }}", ", ") + ")", "[", ", ", "]"),
-    "unescaped": _calling(
-        "{{ f.name }}(" + _each("""{{ k }}={{ '"' + v + '"' if v is string else v }}""", ", ") + ")",
+    "unquoted": calling("{{ f.name }}(" + each("{{ k }}={{ v }}", ", ") + ")", "[", ", ", "]"),
+    "unescaped": calling(
+        "{{ f.name }}(" + each("""{{ k }}={{ '"' + v + '"' if v is string else v }}""", ", ") + ")",
         "<|calls|>[",
         ", ",
         "]<|done|>",

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import product, takewhile
 
 import chatplate
+from chatplate.replies import calls_problem
 from tests.replies.helpers import BROKEN, QUESTION, calls_in, streamed, tool, without_each_marker
 from tests.support.corpus import corpus_texts
 from tests.support.reference import SPECIAL_TOKENS, outcome, transformers_render
@@ -130,6 +131,7 @@ def test_a_templates_own_calls_parse_back_without_the_stop_token():
             message = template.parse(reply, prompt, TOOLS)
             if json.dumps(calls_in(message)) != json.dumps(calls) or message["content"]:
                 faults[name] = (reply, message)
+        assert calls_problem(template.format) is None, name
     assert len(writers()) > 150
     assert faults == {}
 

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chatplate
+from chatplate.replies import calls_problem
 from chatplate.replies.events import Arguments, CallStart, Reasoning, Text
 from tests.replies.helpers import BROKEN, QUESTION, calls_in, streamed
-from tests.replies.syntaxes import REPLIES, TIDE, TOOLS, WRITTEN, parser, template
+from tests.replies.syntaxes import REPLIES, TIDE, TOOLS, WRITTEN, calling, each, parser, template
 from tests.support.templates import HARBOUR
 
 THINKER = chatplate.Template(HARBOUR)
@@ -48,6 +49,7 @@ def write(path, text, end="\n</function>\n</tool_call>"):
         ("bare", '{"type": "function", "name": "tide", "parameters": {"port": "Oslo"}}', [OSLO]),
         ("bare", '<|python_tag|>tide.call(port="Oslo")', [OSLO]),
         ("json", f"<tool_call>{OBJECT}", [OSLO]),
+        ("json", f"<tool_call>{OBJECT[:-1]}</tool_call>", [OSLO]),
         ("json", f"<tool_call>{OBJECT}\n{CALL}", [OSLO, OSLO]),
         ("json", f"<tool_call>{OBJECT}}}</tool_call>", [OSLO]),
         ("json", f"<tool_call>[{OBJECT}, {OBJECT}]</tool_call>", [OSLO, OSLO]),
@@ -299,6 +301,22 @@ def test_events_and_what_a_server_asks_between_them():
     assert (start, arguments) == (CallStart(0, start.id, "tide"), Arguments(0, '{"port": "Oslo"}'))
     assert reading.call_start == len("<think>Hm</think>So, wait")
     assert template("channels").prompt([QUESTION]).parser().answer_opening == "<|channel|>final<|message|>"
+
+
+@pytest.mark.parametrize(
+    ("call", "reply"),
+    [
+        ("<call>{{ f.arguments | tojson }}<to>{{ f.name }}</call>", '<call>{"port": "Oslo"}<to>tide</call>'),
+        (
+            "<call={{ f.name }}>" + each("{{ k }}: {{ v }}", "\n") + "</call>",
+            "<call=write>path: a\ntext: b</call>",
+        ),
+    ],
+)
+def test_a_syntax_that_cannot_be_read_is_reported_and_never_guessed_at(call, reply):
+    odd = chatplate.Template(calling(call))
+    assert "cannot be parsed" in calls_problem(odd.format)
+    assert odd.parse(reply, tools=TOOLS) == {"role": "assistant", "content": reply}
 
 
 def test_a_parser_reads_one_reply():

@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from chatplate.conversation.samples import ARGUMENTS, NAMES, TOOLS
 from chatplate.probing.alignment import INDEX, NAME, first_atom, markers_in
 from chatplate.probing.calls import CallSyntax
 from chatplate.replies.keywords import KeywordReader
 from chatplate.replies.literals import QUOTES, Literals
 from chatplate.replies.phrases import Choice, any_of
-from chatplate.replies.scanner import Malformed, Reading, Scanner, Write
+from chatplate.replies.scanner import Malformed, Reading, Scanner, Write, read_whole
 from chatplate.replies.schemas import Offer
 from chatplate.replies.tags import TagReader
 from chatplate.replies.values import Members
@@ -47,7 +48,7 @@ class CallReader:
         if syntax.arguments.style == "pairs" and not syntax.arguments.is_tagged:
             after = after.lstrip().removeprefix(first_atom(after))  # the bracket is read with the arguments
         # Any of these ends a call, so one that the model leaves out is not missed.
-        self.ends = [after, *after.splitlines(), *filter(lambda _: "`" in after, markers_in(after))]
+        self.ends = [after, *after.splitlines(), after.replace("```", "")]
         if syntax.arguments.is_tagged and re.fullmatch(r"<\w+>", syntax.marker):
             self.ends.append("</" + syntax.marker[1:])  # one copy of GLM-4.7's template lacks the slash
         self._ends = any_of(*self.ends)
@@ -158,7 +159,12 @@ class CallReader:
             if role == "arguments":
                 fields |= {"arguments": ""} if own else {"arguments": "", "name": key}
                 write = begin_if_sure()
+                mark = len(scan.log)
                 yield from self._arguments(scan, write or early.append)
+                yield from scan.space()
+                # A missing last brace has one reading only if no inner object could have lost it.
+                if (yield from scan.peek(self._ends)) and "".join(scan.log[mark:]).count("{") == 1:
+                    break
             else:
                 fields[role] = yield from self._label(scan)
                 write = begin_if_sure()
@@ -201,3 +207,18 @@ class CallReader:
         may_go_on = follows in (",", *QUOTES) and not (yield from scan.peek(self._ends))
         if may_go_on and _MORE_ARGUMENTS.match((yield from scan.ahead(16))):
             raise Malformed
+
+
+@lru_cache(maxsize=64)
+def is_readable(syntax: CallSyntax) -> bool:
+    """Whether a call reads back as it was written. It does not if, say, only line breaks part its values."""
+    reader, pieces = CallReader(syntax), list[str]()
+    scan = Scanner(syntax.write([(NAMES[0], ARGUMENTS, "")]).lstrip(), ended=True)
+    opener = reader.openers[0] if NAME in syntax.before else None
+    try:
+        if not (opener and (found := read_whole(scan.match(any_of(opener.text))))):
+            return False
+        read_whole(reader.read(scan, opener, found.match, Offer(TOOLS), lambda *_: pieces.append))
+    except Malformed:
+        return False
+    return "{" + "".join(pieces) + "}" == json.dumps(ARGUMENTS)

@@ -10,7 +10,7 @@ from chatplate.format import Format
 from chatplate.probing.alignment import ID, markers_in
 from chatplate.probing.calls import ToolUse
 from chatplate.replies.boundaries import Boundaries
-from chatplate.replies.calls import CallReader, Opener
+from chatplate.replies.calls import CallReader, Opener, is_readable
 from chatplate.replies.deltas import KEYS
 from chatplate.replies.events import Reasoning, Text
 from chatplate.replies.output import TextKind
@@ -101,7 +101,7 @@ def _openers(use: ToolUse, knows_tools: bool) -> list[Opener]:
         opener
         for reader in readers
         for opener in reader.openers
-        if opener.is_marked or knows_tools or reader is readers[0]
+        if (is_readable(use.syntax) if reader is readers[0] else opener.is_marked or knows_tools)
     ]
 
 

@@ -6,11 +6,12 @@ from dataclasses import astuple
 from chatplate.format import Format
 from chatplate.probing.alignment import markers_in
 from chatplate.replies.boundaries import Boundaries
+from chatplate.replies.calls import is_readable
 
 
 def calls_problem(format: Format) -> str | None:
     """Why the calls that this template writes cannot be parsed, or None."""
-    if format.calls.writes_calls and not format.tools:
+    if format.calls.writes_calls and not (format.tools and is_readable(format.calls.syntax)):
         return "this template writes tool calls in a way that cannot be parsed"
     return None
 
