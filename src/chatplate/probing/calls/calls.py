@@ -95,7 +95,8 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
         return None
     arguments, (lead, *middle, trail) = found
     reasoning = probe_reasoning(prober)
-    lead = reply_in(lead, render(generation_prompt=True), reasoning)
+    prompt = render(generation_prompt=True)
+    lead = reply_in(lead, prompt, reasoning)
     plain_end = render([ANSWERING]).partition(ANSWER)[2]
 
     if middle:
@@ -118,7 +119,7 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
         parallel=bool(middle),
         after_content=_after_content(render([calling(1, content=ANSWER)]), before, reasoning),
         turn_end=turn_end,
-        end=_end_marker(turn_end, plain_end, result_format),
+        end=_end_marker(turn_end, prompt, result_format),
         results=result_format,
         definitions=probe_definitions(prober),
     )
@@ -151,11 +152,11 @@ def _split_turn_end(trail: str, plain_end: str) -> tuple[str, str]:
     return trail[:cut], trail[cut:]
 
 
-def _end_marker(turn_end: str, plain_end: str, results: ResultFormat | None) -> str:
+def _end_marker(turn_end: str, prompt: str, results: ResultFormat | None) -> str:
     if turn_end:
-        end, usual = next(iter(markers_in(turn_end) or turn_end.split()), ""), markers_in(plain_end)
+        end, after_user = next(iter(markers_in(turn_end) or turn_end.split()), ""), markers_in(prompt)
         # Command R+ forgets the end token after calls, and goes on to the next header.
-        return usual[0] if end in usual else end
+        return after_user[0] if end in after_user else end
     opener = first_atom(results.opening + results.before) if results else ""
     return opener if MARKER.fullmatch(opener) and markers_in(opener) else ""
 
