@@ -60,6 +60,11 @@ _SOURCES = {
         opening="<calls>",
         closing="</calls>",
     ),
+    "guarded": calling(
+        '<function name="{{ f.name }}">'
+        + each("""<param name="{{ k }}">{{ '<![CDATA[' + text + ']]>' if '<' in text else text }}</param>""")
+        + "</function>"
+    ),
     "nested": _NESTED
     + calling('<|x|><invoke name="{{ f.name }}">' + each("{{ tags(k, v) }}") + "<|x|></invoke>"),
     "quotes": calling(
@@ -99,6 +104,8 @@ REPLIES = {
     "typed": '<calls><invoke name="write"><arg name="path" string="true">a.txt</arg>'
     '<arg name="lines" string="false">[1, 2]</arg><arg name="mode" string="false">6</arg>'
     '<arg name="text" string="true">TEXT</arg></invoke></calls>',
+    "guarded": '<function name="write"><param name="path">a.txt</param><param name="lines">[1, 2]</param>'
+    '<param name="mode">6</param><param name="text"><![CDATA[TEXT]]></param></function>',
     "nested": '<|x|><invoke name="write"><|x|><path>a.txt<|x|></path><|x|><lines><|x|><item>1<|x|></item>'
     "<|x|><item>2<|x|></item><|x|></lines><|x|><mode>6<|x|></mode><|x|><text>TEXT<|x|></text><|x|></invoke>",
     "quotes": '<|call>call:write{path:<|"|>a.txt<|"|>,lines:[1,2],mode:6,text:<|"|>TEXT<|"|>}<call|>',

@@ -26,7 +26,7 @@ AWKWARD = {
 }
 CALLS = [("get_tide-2", AWKWARD), ("now", {}), ("get_tide-2", {"code": "Tromsø"})]
 WRITES = [
-    ("write", {"lines": [1, 2], "mode": 6, "path": "a.txt", "text": "One"}),
+    ("write", {"lines": [1, 2], "mode": 6, "path": "a.txt", "text": "One\n"}),
     ("write", {"lines": [3], "mode": 7, "path": "b.txt", "text": "Two\nTromsø"}),
 ]
 TOOLS = [tool("get_tide-2", **AWKWARD), tool("now"), tool("write", **WRITES[0][1])]

@@ -19,6 +19,7 @@ from chatplate.replies.values import Members
 
 # Models mix these up with the template's own keys.
 _USUAL_KEYS = {"name": "name", "arguments": "arguments", "parameters": "arguments", "id": "id", "type": ""}
+_USUAL_KEYS |= {"function": "inner"}  # as in OpenAI's API
 _NAME_IN_ID = re.compile(r"[\w./-]+:\d+")  # Kimi K2: `functions.tide:0`
 _EXTRA_BRACES = re.compile(r"[\s}]*")
 _MORE_ARGUMENTS = re.compile(r"""["']|,\s*["']""")
@@ -48,7 +49,7 @@ class CallReader:
         if syntax.arguments.style == "pairs" and not syntax.arguments.is_tagged:
             after = after.lstrip().removeprefix(first_atom(after))  # the bracket is read with the arguments
         # Any of these ends a call, so one that the model leaves out is not missed.
-        self.ends = [after, *after.splitlines(), after.replace("```", "")]
+        self.ends = [after, *after.splitlines(), after.replace("```", ""), after and "```" + after]
         if syntax.arguments.is_tagged and re.fullmatch(r"<\w+>", syntax.marker):
             self.ends.append("</" + syntax.marker[1:])  # one copy of GLM-4.7's template lacks the slash
         self._ends = any_of(*self.ends)
@@ -67,7 +68,8 @@ class CallReader:
             leads.setdefault(syntax.opening.rstrip().removesuffix("["), True)  # a lone call, with no list
         texts = [(lead + before, follows_text) for lead, follows_text in leads.items()]
         if is_marked and syntax.envelope and not syntax.opening.rstrip().endswith("["):
-            texts.append((syntax.opening + before[:-1] + "[{", True))  # a list, where none belongs
+            # A list or a code block, where none belongs.
+            texts += [(syntax.opening + before[:-1] + start, True) for start in ("[{", "```json{")]
         # Qwen3-Coder leaves out `<tool_call>` before `<function=`, and DeepSeek the marker of the section.
         inner = before.lstrip().removeprefix(syntax.marker).lstrip()
         if is_marked and not syntax.envelope and re.match(r"<\W*\w", inner) and NAME in inner:
@@ -151,11 +153,16 @@ class CallReader:
             started("".join(early))
             return started
 
+        if opener.is_marked and (yield from scan.space()) == "{":
+            scan.step()  # the first templates of Qwen 2.5 show their example with doubled braces
         while True:
             key = yield from self._literals.key(scan)
             role = roles.get(key) if own else "arguments"
             if role is None or (role and role in fields):
                 raise Malformed
+            if role == "inner":
+                fields[role] = yield from scan.punctuation("{")
+                continue
             if role == "arguments":
                 fields |= {"arguments": ""} if own else {"arguments": "", "name": key}
                 write = begin_if_sure()

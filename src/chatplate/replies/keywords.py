@@ -1,6 +1,6 @@
 """Reads arguments in a row, as in `tide(port="Oslo")` or Gemma's `call:tide{port:<|"|>Oslo<|"|>}`."""
 
-from chatplate.probing.alignment import KEY, first_atom
+from chatplate.probing.alignment import KEY, first_atom, markers_in
 from chatplate.probing.calls import CallSyntax
 from chatplate.replies.literals import BRACKETS, QUOTES, Literals
 from chatplate.replies.phrases import END, Choice, any_of, phrases
@@ -24,7 +24,12 @@ class KeywordReader:
         self._closer = any_of(closer)
         self._separator = any_of(format.separator, ",")
         # A bracket is common in a value, so it ends one only with what follows a call.
-        sequels = (syntax.closing if syntax.closing.strip() else END, syntax.separator + syntax.before, END)
+        closings = [
+            syntax.closing.strip() or END,
+            first_atom(syntax.closing) + END,
+            *markers_in(syntax.closing),
+        ]
+        sequels = (*closings, syntax.separator + syntax.before, END)
         self._value_ends = Choice(
             phrases("pair", [(format.separator.strip() or ",") + pair]),
             phrases("end", (comma + syntax.after + sequel for comma in ("", ",") for sequel in sequels)),
@@ -39,6 +44,9 @@ class KeywordReader:
                 break
         if not (yield from scan.match(self._closer)):
             raise Malformed
+        yield from scan.space()
+        if (found := (yield from scan.peek(self._value_ends))) and found.kind == "pair":
+            raise Malformed  # a bracket too many has cut the arguments short
 
     def _value(self, scan: Scanner, members: Members, schema: Schema) -> Reading[None]:
         kinds, first = schema.kinds(), (yield from scan.space())

@@ -53,7 +53,7 @@ class TagReader:
                 self._pair(format.before_other, format.after_other, *others),
             ]
         self.starts = Choice(*(phrases(pair, [pair.before]) for pair in pairs), phrases(None, self._ends))
-        self._guard_end = any_of(format.guard[1])
+        self._guards = Choice(phrases(_PAIR, format.guard[:1]), phrases(_CLOSER, format.guard[1:]))
         self._nested_tags = Choice(
             phrases(_PAIR, [format.before_text]), phrases(_CLOSER, [format.after_text])
         )
@@ -96,8 +96,9 @@ class TagReader:
             return
         value = BareValue(kinds, _LITERALS, members.write)
         if is_guarded:
-            yield from scan.until(self._guard_end, value.add)
-            yield from scan.match(self._guard_end)
+            if (yield from scan.until(self._guards, value.add)).kind != _CLOSER:
+                raise Malformed  # the guard's end is missing, and this one is another value's
+            yield from scan.match(self._guards)
         else:
             yield from self._text(scan, members, pair, value.add)
         value.close()

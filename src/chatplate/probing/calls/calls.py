@@ -21,7 +21,7 @@ from chatplate.probing.alignment import (
 )
 from chatplate.probing.calls.arguments import AWKWARD, find_arguments
 from chatplate.probing.calls.definitions import DefinitionFormat, probe_definitions
-from chatplate.probing.calls.known import BARE_JSON, HERMES, native_syntaxes, variant_syntaxes
+from chatplate.probing.calls.known import BARE_JSON, HERMES, UNOPENED, native_syntaxes, variant_syntaxes
 from chatplate.probing.calls.results import ResultFormat, probe_results
 from chatplate.probing.calls.syntax import CallSyntax
 from chatplate.probing.markers import MARKER, shared_end
@@ -69,7 +69,7 @@ def probe_calls(prober: Prober, tools: ToolFormat | None, tokens: Callable[[], I
     known = known or ([BARE_JSON, HERMES] if offered else [HERMES])
     syntax, *variants = dict.fromkeys(known + variant_syntaxes(source))
     if not offered and syntax is HERMES:
-        variants.append(BARE_JSON)  # a model that was not trained on the tags often leaves them out
+        variants.append(UNOPENED)
     return ToolUse(syntax, tuple(variants), bool(offered), bool(tools or _native_turn(prober, offered)))
 
 

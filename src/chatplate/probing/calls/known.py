@@ -44,6 +44,7 @@ _COHERE = f'{{"tool_call_id": "{INDEX}", "tool_name": "{NAME}", "parameters": �
 _FUNCTION = f"<function={NAME}>…</function>"
 
 HERMES = _syntax(f"<tool_call>\n{_OBJECT}\n</tool_call>", "\n")
+UNOPENED = _syntax(f"{_OBJECT}\n</tool_call>", "\n")  # small models leave out the first tag, or both
 BARE_JSON = _syntax(_OBJECT, "\n")
 _LFM = _python("<|tool_call_start|>", "<|tool_call_end|>")
 _QWEN_CODER = _syntax(
@@ -89,7 +90,7 @@ _TABLE: dict[str, list[CallSyntax]] = {
 
 # These are read, but never chosen: Llama 3 has `<|python_tag|>` even where its template has no tools.
 _VARIANTS: dict[str, list[CallSyntax]] = {
-    "<tool_call>": [_QWEN_CODER],
+    "<tool_call>": [_QWEN_CODER, UNOPENED],
     "<|start_header_id|>": [
         _syntax(f"<|python_tag|>«{_OBJECT}»", "; "),
         _syntax(f"<|python_tag|>{NAME}.call(…)", arguments=_KEYWORDS),  # its built-in tools
