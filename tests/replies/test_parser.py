@@ -252,6 +252,13 @@ def test_reasoning_text_and_parallel_calls():
     assert len({call["id"] for call in THINKER.parse(reply)["tool_calls"]}) == 2
 
 
+def test_the_space_that_a_template_puts_before_an_answer_is_not_content():
+    plain = template("plain-words")
+    assert streamed(plain.prompt([QUESTION]).parser(), " High.")["content"] == "High."
+    prefilled = plain.prompt([QUESTION, {"role": "assistant", "content": "At"}], continue_final_message=True)
+    assert prefilled.parser().parse(" noon.")["content"] == " noon."
+
+
 def test_a_prompt_that_opened_the_reasoning():
     assert think("2 and 2</think>4", HEADER + "<think>\n") == ("2 and 2", "4", [])
 

@@ -11,6 +11,7 @@ class Boundaries:
         turn, tools = format.turn, format.tools
         self.reasoning = reasoning = turn.reasoning
         self.answer_opening = turn.answer_open if turn.answer_open.strip() else ""
+        self.gap = "" if self.answer_opening else turn.answer_open  # the space after `ASSISTANT:`
         self.answer_openers = _spellings(turn.answer_open) + list(
             reasoning.answer_openers if reasoning else ()
         )

@@ -78,7 +78,7 @@ class Grammar:
         return self.content.choice if kind == ANSWER else self.at_start
 
     def _after_call(self, reader: CallReader) -> Choice:
-        ends = [*reader.ends, "}", "]" if reader.syntax.envelope else ""]
+        ends = [*reader.ends, "}", "]" if reader.syntax.envelope or "]" in reader.syntax.closing else ""]
         return Choice(
             phrases(CLOSE, reader.closings), phrases(CALL_END, ends), self._in_text, _calls(reader.sequels)
         )

@@ -49,8 +49,10 @@ class ReplyParser:
         self._takes_drafts = True
 
         reasoning = grammar.boundaries.reasoning
-        self._reading = self._read(maybe_reasoning=not prompt and bool(reasoning and reasoning.opened))
-        if prefill := grammar.boundaries.reply_so_far(prompt):
+        prefill = grammar.boundaries.reply_so_far(prompt)
+        gap = "" if prefill else grammar.boundaries.gap
+        self._reading = self._read(gap, maybe_reasoning=not prompt and bool(reasoning and reasoning.opened))
+        if prefill:
             scan = self._scan
             scan.offset = -len(prefill)
             scan.push(prefill)
@@ -111,8 +113,10 @@ class ReplyParser:
         next(self._reading)
         return self._out.take()
 
-    def _read(self, maybe_reasoning: bool) -> Reading[None]:
+    def _read(self, gap: str, maybe_reasoning: bool) -> Reading[None]:
         grammar, scan, out = self._grammar, self._scan, self._out
+        if gap and (yield from scan.literal(gap)):
+            scan.take()
         if maybe_reasoning:
             yield from self._read_unannounced_reasoning()
         first = grammar.at_start

@@ -86,7 +86,10 @@ class Scanner:
 
     def literal(self, text: str) -> Reading[bool]:
         """Reads exactly this text, if it comes next."""
-        found = (yield from self.ahead(len(text))) == text
+        while not (found := self.text.startswith(text, self.position)) and not self.ended:
+            if not text.startswith(self.text[self.position : self.position + len(text)]):
+                break
+            yield
         self.step(len(text) * found)
         return found
 

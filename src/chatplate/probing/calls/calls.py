@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
-from chatplate.conversation import plain_conversation
+from chatplate.conversation import Message, plain_conversation
 from chatplate.conversation.samples import ANSWER, ANSWERING, ARGUMENTS, ASKING, NAMES, TOOLS, calling
 from chatplate.errors import Error
 from chatplate.probing.alignment import (
@@ -108,6 +108,8 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
     if NAME not in before + after and ID not in before:
         return None
 
+    talking = calling(1, content=ANSWER)
+    with_text = render([talking]) if _stays_whole(prober, talking, offered) else ""
     result_format = probe_results(render, 2 if middle else 1, turn_end)
     return ToolFormat(
         opening,
@@ -117,7 +119,7 @@ def probe_tools(prober: Prober) -> ToolFormat | None:
         separator,
         closing,
         parallel=bool(middle),
-        after_content=_after_content(render([calling(1, content=ANSWER)]), before, reasoning),
+        after_content=_after_content(with_text, before, reasoning),
         turn_end=turn_end,
         end=_end_marker(turn_end, prompt, result_format),
         results=result_format,
@@ -132,14 +134,17 @@ def _offered(prober: Prober) -> list[dict[str, Any]] | None:
 
 def _native_turn(prober: Prober, tools: list[dict[str, Any]] | None) -> str:
     """A turn of two calls or else of one, unless fitting has to split it or to write its calls as text."""
-    for count in (2, 1):
-        try:
-            chat = prober.fitter.fit(plain_conversation([ASKING, calling(count)], tools)).chat
-        except Error:
-            continue
-        if any(len(message.get("tool_calls") or ()) == count for message in chat.messages):
-            return slotted(after_question(prober, [calling(count)], tools=tools))
-    return ""
+    count = next((n for n in (2, 1) if _stays_whole(prober, calling(n), tools)), 0)
+    return slotted(after_question(prober, [calling(count)], tools=tools)) if count else ""
+
+
+def _stays_whole(prober: Prober, turn: Message, tools: list[dict[str, Any]] | None) -> bool:
+    try:
+        messages = prober.fitter.fit(plain_conversation([ASKING, turn], tools)).chat.messages
+    except Error:
+        return False
+    counts = [len(one.get("tool_calls") or ()) for one in messages if one["role"] == "assistant"]
+    return counts == [len(turn["tool_calls"])]
 
 
 def _split_turn_end(trail: str, plain_end: str) -> tuple[str, str]:
