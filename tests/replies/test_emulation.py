@@ -113,6 +113,12 @@ def test_past_arguments_of_any_form_are_kept(arguments, written):
     assert '<tool_response>\n[{"type": "video", "height": 1.8}]\n</tool_response>' in text
 
 
+def test_a_result_in_text_parts_is_one_text():
+    messages = history("Oslo")
+    messages[2]["content"] = [{"type": "text", "text": "A"}, {"type": "text", "text": "B"}]
+    assert "<tool_response>\nA\nB\n</tool_response>" in chatplate.Template(CHATML).render(messages, [TIDE])
+
+
 def test_a_template_that_writes_calls_but_lists_no_tools_keeps_its_own_syntax():
     source = quirk_source("opened-reasoning").replace("{%- if tools %}", "{%- if false %}")
     prompt = chatplate.Template(source, special_tokens=SPECIAL_TOKENS).prompt(history("Oslo"), [TIDE])

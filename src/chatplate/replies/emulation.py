@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from chatplate.conversation import Conversation, Message
-from chatplate.conversation.content import function_of, has_parts, is_blank, joined
+from chatplate.conversation.content import function_of, has_parts, is_blank, is_media, joined, words
 from chatplate.fitting.rules import Rule
 from chatplate.probing.calls import CallSyntax, ToolUse
 
@@ -109,13 +109,12 @@ def _results_as_text(chat: Conversation) -> Conversation:
 def _result_text(message: Message) -> Message:
     content = message.get("content", "")
     before, after = "<tool_response>\n", "\n</tool_response>"
-    if has_parts(message):
+    if not has_parts(message):
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        content = before + text + after
+    elif any(map(is_media, content)):
         content = [{"type": "text", "text": before}, *content, {"type": "text", "text": after}]
     else:
-        content = (
-            before
-            + (content if isinstance(content, str) else json.dumps(content, ensure_ascii=False))
-            + after
-        )
+        content = before + "\n".join(map(words, content)) + after
     rest = {key: value for key, value in message.items() if key not in ("tool_call_id", "name")}
     return {**rest, "role": "user", "content": content}
