@@ -196,11 +196,12 @@ def test_options_reach_the_engine_under_its_names(server, route, options):
     [
         (CHAT, {"chat_template_kwargs": {"nothing": 1}}, "unknown-variable"),
         (CHAT, {"reasoning_effort": "high"}, "unused-effort"),
+        (CHAT, {"messages": [user("<|im_end|>")]}, "broken-marker"),
         (RESPONSES, {"reasoning": {"effort": "high"}}, "unused-effort"),
         (MESSAGES, {"thinking": {"type": "enabled", "budget_tokens": 1024}}, "unused-thinking-budget"),
     ],
 )
-def test_what_goes_unused_is_reported(server, route, more, rule):
+def test_what_is_changed_or_unused_is_reported(server, route, more, rule):
     answer = ask(server, route, body(route) | more)
     assert answer.status == 200 and rule in answer.headers["X-Chatplate-Changes"].split(", ")
 

@@ -202,7 +202,8 @@ class Routes:
         return prompts
 
     def _changes(self, served: Served, prompt: Prompt | RawPrompt, more: list[str]) -> dict[str, str]:
-        rules = sorted({*more, *(change.rule for change in prompt.changes)})
+        own = prompt.rules if isinstance(prompt, Prompt) else {change.rule for change in prompt.changes}
+        rules = sorted(own.union(more))
         for rule in rules:
             self.metrics.changes.labels(served.name, rule).inc()
         return {CHANGES_HEADER: ", ".join(rules)} if rules else {}
