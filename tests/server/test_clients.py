@@ -99,6 +99,19 @@ def test_openai_parse_with_a_pydantic_tool(server, is_streamed):
     assert turn().content == ANSWER
 
 
+@pytest.mark.parametrize("is_streamed", [True, False])
+def test_openai_legacy_functions_get_a_function_call(shared, is_streamed):
+    asked = {"model": "m", "messages": [{"role": "user", "content": QUESTION}], "functions": [FUNCTION]}
+    if is_streamed:
+        with shared.client.chat.completions.stream(**asked) as events:
+            (choice,) = events.get_final_completion().choices
+    else:
+        (choice,) = shared.client.chat.completions.create(**asked).choices
+    call = choice.message.function_call
+    assert (call.name, json.loads(call.arguments)) == ("tide", {"port": "Oslo"})
+    assert choice.finish_reason == "function_call" and not choice.message.tool_calls
+
+
 def test_openai_responses(server):
     def turn():
         tools = [{"type": "function", **FUNCTION}]

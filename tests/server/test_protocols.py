@@ -126,16 +126,6 @@ def test_anthropics_input_for_a_broken_call_cannot_pass_for_a_valid_one(server):
 
 
 @whole_and_streamed
-def test_legacy_functions_get_a_function_call(server, stream):
-    asked = {"messages": [ASK], "functions": [TIDE["function"]], "stream": stream}
-    answer = ask(server, CHAT, asked)
-    choices = [data["choices"][0] for data in (events_of(answer) if stream else [answer.json])]
-    calls = [choice["delta" if stream else "message"].get("function_call", {}) for choice in choices]
-    assert json.loads("".join(call.get("arguments", "") for call in calls)) == {"port": "Oslo"}
-    assert choices[-1]["finish_reason"] == "function_call" and "tool_calls" not in answer.text
-
-
-@whole_and_streamed
 def test_n_gives_that_many_choices_each_with_its_own_seed(server, stream):
     server.engine.words = ["Hi", "."]
     asked = {"model": "m", "messages": [ASK], "n": 3, "seed": 7}
