@@ -153,6 +153,9 @@ class ReplyFinder:
             return match.end(), match.end() + len(opening)
         # A past turn may have only some of it: DeepSeek's `</think>` for the prompt's `<think></think>`.
         start = match.end()
+        reasoning = self._turn.reasoning
+        if reasoning and prompt.startswith(closer := reasoning.close.strip(), start):
+            opening += closer  # GLM 5's `</think>` alone is the prompt for a turn with no reasoning
         for atom in atoms(opening):
             place = prompt.find(atom, start, start + 1 if atom.isspace() else high)
             if place >= 0 and not prompt[start:place].strip():

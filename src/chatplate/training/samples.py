@@ -63,7 +63,7 @@ def samples(prompt: Prompt, train: Train = "all") -> list[Prompt]:
     if _keeps_history(prompt):
         whole = until(prompt, chosen[-1] + 1, False)
         replies = _replies(whole, chosen)
-        if not any(dropped_reasoning(whole, reply) for reply in replies):
+        if not (prompt.format.reasoning and any(dropped_reasoning(whole, reply) for reply in replies)):
             return [_with_stops(whole, replies, prompt)]
     return _turn_by_turn(prompt, chosen)
 
@@ -114,8 +114,9 @@ def _turn_by_turn(prompt: Prompt, chosen: list[int]) -> list[Prompt]:
         kind = host and _kind(messages, position, host.trained[-1].message, host.trained[0].message)
         if host and kind in kept and len(host.trained) >= _CHECKED_TURNS:
             located = located or {reply.message: reply for reply in host.replies}
-            if not (located[position].missing or dropped_reasoning(host, located[position])):
-                host.trained.append(located[position])
+            reply = prompt.taught(located[position])
+            if not (reply.missing or (prompt.format.reasoning and dropped_reasoning(host, reply))):
+                host.trained.append(reply)
                 continue
         turn = as_sampled(prompt, position)
         if host and kind and host.text.startswith(turn.text[: turn.trained[0].end]):
