@@ -225,6 +225,13 @@ def test_a_fault_is_not_hidden_behind_the_spelling_of_json():
     assert "two calls" in tools.detail
 
 
+def test_an_unset_switch_that_is_a_third_state_keeps_its_prompt():
+    source = HARBOUR.replace("is false else ''", "is false else '<think>' if enable_thinking else ''")
+    conversion = chatplate.convert(chatplate.Template(source), "ollama")
+    assert from_text(conversion.text).render(chat("U")).endswith("assistant\n")
+    assert (statuses(conversion)["plain chat"], statuses(conversion)["reasoning"]) == ("exact", "different")
+
+
 def test_a_modelfiles_parser_survives_a_copy():
     source = 'FROM m.gguf\nPARSER qwen3\nTEMPLATE "{{ .System }}{{ .Prompt }}>"'
     assert "\nPARSER qwen3\n" in chatplate.convert(from_text(source), "ollama").text

@@ -48,7 +48,7 @@ def convert(template: Template, settings: Settings, notes: tuple[str, ...] = ())
         faults = {one.area for one in proof if one.status != "exact" and not one.by_engine}
         if set(renderer.faults) <= faults - {"plain chat", "system", "tools"}:
             return _with_renderer(template, settings, renderer, "it gives the source's prompts")
-    proof = _with_default_thinking(proof, generated.thinking)
+    proof = _with_default_thinking(proof, generated.thinking is False)
     return Conversion(
         "ollama", generated.files, tuple(proof), settings.stop, generated.notes + notes, template.model
     )
@@ -61,13 +61,17 @@ def _with_renderer(template: Template, settings: Settings, renderer: Renderer, r
     proof = [
         one._replace(detail=f"{one.detail} ({reason})") if one.is_fatal else one for one in renderer.proof
     ]
-    proof = _with_default_thinking(proof, writer.default_thinking(template))
+    proof = _with_default_thinking(proof, writer.is_off_by_default(template))
     return Conversion("ollama", {"Modelfile": text}, tuple(proof), settings.stop, notes, template.model)
 
 
-def _with_default_thinking(proof: list[Outcome], compared: bool | None) -> list[Outcome]:
-    if compared is None:
+def _with_default_thinking(proof: list[Outcome], is_off: bool) -> list[Outcome]:
+    if not is_off:
         return proof
-    state = '"think": false' if compared is False else "thinking on"
-    detail = f"Ollama thinks unless told not to, unlike the source; all was compared with {state}"
+    condition = 'with "think": false'
+    proof = [
+        one._replace(detail=condition) if one.area == "plain chat" and one.status == "exact" else one
+        for one in proof
+    ]
+    detail = f"Ollama thinks unless told not to, unlike the source; each area was compared {condition}"
     return [*proof, Outcome("default thinking", "different", detail, by_engine=True)]

@@ -114,6 +114,8 @@ class _Comparison:
         else:
             outcome = self._difference(case, expected, actual)
         if outcome.status != "exact" and not outcome.by_engine:
+            if reshaped and actual is not None and not case.chat.tools:
+                outcome = outcome._replace(diff=diff(self._text(own), actual))
             return outcome._replace(
                 is_fatal=area == generated.exchange if generated.exchange else area in BASIC_AREAS
             )

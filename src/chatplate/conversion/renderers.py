@@ -16,6 +16,7 @@ from chatplate.conversion.proof import reshaping, source_prompt, verdicts
 from chatplate.dialects.generated import Outcome, Settings, Version
 from chatplate.dialects.go.printing import to_json
 from chatplate.dialects.ollama.request import received_tools
+from chatplate.dialects.ollama.writer import is_off_by_default
 from chatplate.errors import Error
 from chatplate.template import Template
 
@@ -66,10 +67,9 @@ def forced_renderer(template: Template, settings: Settings) -> tuple[str, str]:
 def closest_renderer(template: Template, settings: Settings, usual: str = "") -> Renderer | None:
     """Of those that the release has. None if none keeps basic chat, and the `usual` one is unknown."""
     table = json.loads(files(__package__).joinpath("renderers.json").read_bytes())
-    reasoning = template.format.reasoning
-    thinks = not (reasoning and reasoning.switch and reasoning.switch.default is False)
+    thinking = False if is_off_by_default(template) else None
     cases = [
-        case._replace(thinking=thinks if case.thinking is None else case.thinking)
+        case._replace(thinking=thinking if case.thinking is None else case.thinking)
         for case in cases_for(template)
         if key_of(case, True) in table["cases"]
     ]
@@ -77,7 +77,7 @@ def closest_renderer(template: Template, settings: Settings, usual: str = "") ->
 
     def compare(name: str, case: Case) -> Outcome | None:
         own, *received = digests[case[:2]] or [""]
-        place = table["cases"].index(key_of(case, bool(case.thinking)))
+        place = table["cases"].index(key_of(case, case.thinking is not False))
         theirs = table["renderers"][name]["digests"].split()[place]
         if not own or theirs == own:
             return Outcome(case.area, "exact") if own else None

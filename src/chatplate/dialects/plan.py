@@ -20,6 +20,7 @@ from chatplate.conversation.samples import (
 )
 from chatplate.engine import Program
 from chatplate.errors import ConversionError, Error, MessageError, RefusalError
+from chatplate.probing.dates import with_date_slots
 from chatplate.probing.layout import BOS, EOS, ROUNDS, SYSTEM_AGAIN, Layout, Tail, Turn
 from chatplate.probing.markers import MARKER, shared_start
 from chatplate.template import Template
@@ -189,12 +190,10 @@ def plan_of(template: Template, *, start: str = "", without: str = "") -> Plan:
 
     if not (switch := reasoning and reasoning.switch):
         return planned(variables)
+    # An unset switch can be a third state, as in RWKV's. Ollama cannot tell that from on, so it stays.
     thinks = switch.default is not False
-    usual, switched = (
-        planned(variables | ({} if state is switch.default else {switch.variable: switch.on is state}))
-        for state in (thinks, not thinks)
-    )
-    return replace(usual, thinks=thinks, switched=switched)
+    switched = planned(variables | {switch.variable: switch.on is not thinks})
+    return replace(planned(variables), thinks=thinks, switched=switched)
 
 
 def prints_effort(template: Template) -> bool:
@@ -268,7 +267,6 @@ def _restarted(opening: Opening, start: str, without: str) -> Opening:
 
 def _with_tool_format(plan: Plan, template: Template, variables: Mapping[str, Any]) -> Plan:
     from chatplate.dialects.listing import learn_listing
-    from chatplate.probing.samples import with_date_slots
 
     use = template.tool_format.calls
     if not (use.lists_tools or use.writes_calls):

@@ -60,7 +60,7 @@ def write(template: Template, settings: Settings) -> Generated:
     plan = learned.without_tools() if no_tools else learned
     declares_thinking = parser.thinks and all(map(_is_plain_text, plan.reasoning_tags or [""]))
     generated = _generated(template, settings, _go_template(plan, declares_thinking), parser)
-    thinking = default_thinking(template) if declares_thinking else None
+    thinking = False if declares_thinking and is_off_by_default(template) else None
     return replace(
         generated,
         notes=notes + generated.notes,
@@ -71,10 +71,10 @@ def write(template: Template, settings: Settings) -> Generated:
     )
 
 
-def default_thinking(template: Template) -> bool | None:
-    """Ollama turns thinking on unasked. None if the template does too; else the state to compare them in."""
+def is_off_by_default(template: Template) -> bool:
+    """Whether the template thinks only when asked to, where Ollama turns thinking on unasked."""
     switch = template.format.reasoning and template.format.reasoning.switch
-    return None if not switch or switch.default else switch.default is None
+    return bool(switch and switch.default is False)
 
 
 def _parser(plan: Plan, template: Template, settings: Settings) -> tuple[Parser, str]:

@@ -1,3 +1,0 @@
-from chatplate.probing.dates import with_date_slots
-
-__all__ = ["with_date_slots"]
