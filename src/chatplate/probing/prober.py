@@ -26,7 +26,7 @@ class Prober:
         if tools and fit and self.fitter.shapes.fix("tools") is None:  # known, and slow to find out again
             raise MessageError("the template does not take tools")
         chat = plain_conversation(messages, tools, None, variables, generation_prompt)
-        return self.renderer.render(self.fitter.fit(chat).chat if fit else chat)
+        return self.fitter.fit(chat).text if fit else self.renderer.render(chat)
 
     def render(self, messages: list[Message], **options: Any) -> str | None:
         """`prompt`, or None if the template or the fitter refuses."""
