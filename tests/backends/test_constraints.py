@@ -191,6 +191,12 @@ def test_what_an_engine_cannot_enforce_is_an_error_if_it_fails(servers, engine, 
         chat(servers(engine, "json-calls"), stream, ASK, tools=tools, tool_choice="required")
 
 
+def test_a_tool_is_not_made_strict_by_its_neighbour(servers):
+    tools = [OSLO, tool("wave", {"port": {"enum": [7], "not": {"const": 7}}})]
+    message = chat(servers("llama", "calls"), False, ASK, tools=tools, temperature=0, max_tokens=30)[0]
+    assert json.loads(message.tool_calls[0].function.arguments) == {"port": 7}
+
+
 def test_ollama_takes_no_grammar_so_tagged_arguments_are_only_validated(servers):
     options = {"tool_choice": named("tide"), "temperature": 0}
     assert valid_calls(servers("ollama", "tagged-call"), tools=[OSLO], **options) == ["tide"]

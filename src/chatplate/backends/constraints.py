@@ -16,6 +16,7 @@ from chatplate.backends.schemas import Schema
 from chatplate.backends.stages import Batch, LimitReachedError, Stages, is_whole
 from chatplate.conversation import Request
 from chatplate.conversation.content import function_of
+from chatplate.conversation.request import ToolChoice
 from chatplate.prompt import Prompt
 from chatplate.replies import ReplyParser
 from chatplate.replies.events import Arguments, CallStart, Event, Text
@@ -27,11 +28,12 @@ _LONG_TEXT = 10_000
 
 
 def is_constrained(request: Request) -> bool:
-    choice = request.tool_choice
-    holds_calls = (
-        choice.mode == "required" or choice.names is not None or choice.strict or not choice.parallel
-    )
-    return bool(request.tools and holds_calls) or request.response_schema is not None
+    holds_calls = request.tools and (request.tool_choice.strict or _holds_all(request.tool_choice))
+    return bool(holds_calls) or request.response_schema is not None
+
+
+def _holds_all(choice: ToolChoice) -> bool:
+    return choice.mode == "required" or choice.names is not None or not choice.parallel
 
 
 class ConstrainedReply:
@@ -192,7 +194,12 @@ class ConstrainedReply:
             async for text in texts:
                 said.append(text)
                 yield [Arguments(self._calls - 1, text)] * bool(text)
-        self._said += syntax.arguments.write(schema.check("".join(said))) + tail
+        try:
+            self._said += syntax.arguments.write(schema.check("".join(said))) + tail
+        except BackendError:
+            if name in self._choice.strict or _holds_all(self._choice):
+                raise
+            self._said += syntax.arguments.write({}) + tail  # only another tool was strict
         self._has_text = False
 
     async def _choose_name(self, heads: list[str], lead: str) -> str:

@@ -12,7 +12,7 @@ import httpx2
 
 from chatplate.backends import Backend, BackendError, detect, weights_name
 from chatplate.backends.connection import Connection, Response
-from chatplate.checks.findings import Finding, Severity
+from chatplate.checks.findings import LLAMA_CPP, Finding, Severity
 from chatplate.conversion.cases import BASIC_AREAS, Case
 from chatplate.conversion.proof import cases_for, first_difference
 from chatplate.errors import Error, SourceError
@@ -75,6 +75,8 @@ async def _differences(template: Template, backend: Backend) -> AsyncIterator[Fi
                         severity,
                         place=backend.title,
                         conversation=case.chat.messages,
+                        tools=case.chat.tools,
+                        engines=(LLAMA_CPP if backend.title == "llama-server" else backend.title,),
                     )
                 break
 
