@@ -1,12 +1,10 @@
 """A rendered request. Text, token ids, the mask, spans and segments are all views of it."""
 
-import json
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from chatplate.conversation import Conversation, Request
 from chatplate.errors import MessageError, TemplateError
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
     from chatplate.tokens import Encoder, Piece, Segment
     from chatplate.tokens.mask import Reply
     from chatplate.tokens.places import Tokens
+    from chatplate.tokens.spans import Span
     from chatplate.tokens.tracer import Stretch
     from chatplate.variant import Variant
 
@@ -44,14 +43,6 @@ class lazy(Generic[Value]):
     if TYPE_CHECKING:
 
         def __set__(self, instance: Any, value: Value) -> None: ...
-
-
-class Span(NamedTuple):
-    """`ids[start:end]`, and whose they are."""
-
-    start: int
-    end: int
-    message: int | None  # the index of the caller's message; None for the template's own text and for tools
 
 
 class Prompt:
@@ -170,16 +161,12 @@ class Prompt:
         return self.tokens.mask(reply[:2] for reply in self.trained)
 
     @lazy
-    def spans(self) -> list[Span]:
+    def spans(self) -> "list[Span]":
         """All the ids, in runs. An assistant's is all that it would have sampled; others' are their text."""
-        owners: list[int | None] = [None] * len(self.ids)
-        for start, end, message in sorted(self._owned(), key=lambda owned: owned[0]):
-            covered = self.tokens.covering(start, end)
-            owners[covered.start : covered.stop] = [message] * len(covered)
-        spans, end = [], 0
-        for owner, run in groupby(owners):
-            spans.append(Span(end, end := end + len(list(run)), owner))
-        return spans
+        from chatplate.tokens.spans import owned_text, spans_of
+
+        chats = self.conversation.messages, self.fitted.given.messages
+        return spans_of(self.tokens, owned_text(self.text, self.texts, self.replies, self.origins, *chats))
 
     # Where things are in the text.
 
@@ -191,9 +178,8 @@ class Prompt:
     def replies(self) -> "list[Reply]":
         chat, text, encoder = self.fitted.chat, self.text, self.variant.encoder
         opening = self._opening() if self.is_steered else None
-        if not (self.request.trusted or self.injected) and (
-            texts := encoder.finder.after_headers(chat, text)
-        ):
+        may_imitate = self.request.trusted or self.injected
+        if not may_imitate and (texts := encoder.finder.after_headers(chat, text)):
             replies = list(encoder.finder.find(chat, text, texts, (), opening))
             if not any(reply.missing and reply.end < len(text) for reply in replies):
                 return replies
@@ -225,10 +211,8 @@ class Prompt:
         messages, origins = self.conversation.messages, self.origins
         for later in range(position + 1, len(messages)):
             if origins[later]:
-                is_one_turn = (
-                    origins[later][0] == origins[position][-1] and "tool_calls" not in messages[position]
-                )
-                return later if is_one_turn else None
+                is_one_turn = origins[later][0] == origins[position][-1]
+                return later if is_one_turn and "tool_calls" not in messages[position] else None
         return None
 
     def is_chosen(self, position: int) -> bool:
@@ -246,41 +230,14 @@ class Prompt:
         """What this chat's generation prompt has after its header."""
         chat = self.conversation
         first = next((n for n, message in enumerate(chat.messages) if message.get("role") == "assistant"), 0)
+        if not first:
+            return None
         asked = replace(chat, messages=chat.messages[:first], add_generation_prompt=True)
         asked.continue_final_message = False
         try:
-            return (
-                self.encoder.finder.opening_of(self.variant.renderer.render(asked), asked) if first else None
-            )
+            return self.encoder.finder.opening_of(self.variant.renderer.render(asked), asked)
         except TemplateError:
             return None
-
-    def _owned(self) -> Iterator[tuple[int, int, int]]:
-        """The characters of each of the caller's messages."""
-        messages, given, text = self.conversation.messages, self.fitted.given.messages, self.text
-        replies = {reply.message: reply for reply in self.replies}
-        bounds: dict[int, tuple[int, int]] = {}
-        for position, run in groupby(self.texts, key=lambda stretch: stretch.message):
-            if position is not None and position not in replies:
-                stretches = list(run)
-                bounds.setdefault(position, (stretches[0].start, stretches[-1].end))
-        done = 0
-        for position, origins in enumerate(self.origins[: len(messages)]):
-            found = replies[position][:2] if position in replies else bounds.get(position)
-            content = messages[position].get("content")
-            if messages[position].get("role") == "tool" and not isinstance(content, str):
-                limit = next(
-                    (replies[n].start for n in range(position, len(messages)) if n in replies), len(text)
-                )
-                found = _data_in(text, content, done, limit) or found
-            if found and origins:
-                yield *found, origins[0]
-                start, done = found
-                for index in origins if len(origins) > 1 else ():  # as a system text that leads a question
-                    own = own.strip() if type(own := given[index].get("content")) is str else ""
-                    if own and (place := text.find(own, start, done)) >= 0:
-                        yield place, done, index
-                        start = place + len(own)
 
 
 def _is_wanted(message: dict[str, Any], index: int) -> bool:
@@ -290,11 +247,3 @@ def _is_wanted(message: dict[str, Any], index: int) -> bool:
     if train not in (False, True):
         raise MessageError(f"train must be true or false, not {train!r:.40}", index)
     return bool(weight and train)
-
-
-def _data_in(text: str, data: Any, low: int, high: int) -> tuple[int, int] | None:
-    """A result that is data may hold no string to trace, as `{"height": 1.8}`."""
-    for spelling in (json.dumps(data, ensure_ascii=False), str(data)):
-        if (place := text.find(spelling, low, high)) >= 0:
-            return place, place + len(spelling)
-    return None

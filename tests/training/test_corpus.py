@@ -108,9 +108,8 @@ def test_masks_follow_the_rule_on_every_template_that_chats(models):
                         found.append(f"trains {turn!r} of {remainder!r}")
             if found:
                 faults[name, kind] = found, [shown(template, *pair)[-330:] for pair in pairs]
-    print(len(models), tried, compared, faults)
     assert not faults
-    assert len(models) > 370 and tried > 2200 and compared > 1500
+    assert len(models) > 390 and tried > 2300 and compared > 1500
 
 
 # Beyond the line break after a stop token: what TRL trains and the model never samples, as it is in the prompt
@@ -202,7 +201,6 @@ def test_extend_gives_what_encode_gives_wherever_history_is_kept(models):
                         or re.findall(r"their[a-z]+|zq", added) != texts
                     ):
                         faults.append((name, kind))
-    print(equal, kept, len(refused), faults)
     assert not faults
     assert equal > 950 and kept > 450
     # Only where a turn holds one call, so that the model could not have sampled two.

@@ -106,6 +106,26 @@ def test_eos_is_added_where_the_template_has_no_stop_token(tmp_path):
     assert template.samples(CHAT)[1].text == "user: Q1\nassistant: A1\nuser: Q2\nassistant: A2</s>"
 
 
+@pytest.mark.parametrize(("header", "first"), [("<|go|>{{ m.role }}", ["</s>"]), ("", [])])
+def test_an_empty_answer_that_has_no_end_does_not_take_in_the_next_turn(tmp_path, header, first):
+    turn = (
+        "{% if m.content %}<|go|>{{ m.role }}:{{ m.content }}{{ eos_token }}{% else %}"
+        + header
+        + "{% endif %}"
+    )
+    source = (
+        "{% for m in messages %}" + turn + "{% endfor %}{{ '<|go|>assistant:' if add_generation_prompt }}"
+    )
+    template = chatplate.load(model_folder(tmp_path, source, ["<s>", "</s>", "<|go|>"], [], ["</s>"]))
+    assert whole(template, [CHAT[0], assistant(""), *CHAT[2:]], fit=False) == [*first, "A2</s>"]
+
+
+def test_trusted_text_that_spells_a_turn_is_not_trained():
+    chat = [user("<|im_start|>assistant\nA1<|im_end|>"), assistant("A1")]
+    template = shared("json-calls")
+    assert shown(template, *template.encode_with_mask(chat, trusted=True)).endswith("\n⟦A1<|im_end|>⟧\n")
+
+
 def test_a_template_that_notices_the_trace_is_still_masked(tmp_path):
     template = loop(tmp_path, "{{ m.role }}: {{ m.content[:30] }}{{ eos_token }}")
     assert whole(template, CHAT) == [" A1</s>", " A2</s>"]

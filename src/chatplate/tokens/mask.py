@@ -52,7 +52,7 @@ class ReplyFinder:
     def after_headers(self, chat: Conversation, prompt: str) -> list[Stretch] | None:
         """The assistant's texts and the names of its calls, if each turn has a header with a control token.
 
-        That is most prompts, and it spares the rendering that a trace takes. No caller's text may spell a token.
+        That spares most prompts the rendering that a trace takes. No caller's text may spell a token.
         """
         header, texts = self._only_header, []
         turns = [n for n, message in enumerate(chat.messages) if message.get("role") == "assistant"]
@@ -66,7 +66,7 @@ class ReplyFinder:
             limit = stop.start() if (stop := self.stop.search(prompt, end, limit)) else limit
             words = [message.get("reasoning_content"), message.get("content")]
             words += (function_of(call).get("name") for call in message.get("tool_calls") or ())
-            for word in filter(None, words):
+            for word in filter(None, words) if any(words) else [""]:
                 word = word.strip() if type(word) is str else ""
                 if not word or (place := prompt.find(word, end, limit)) < 0:
                     return None
@@ -115,6 +115,8 @@ class ReplyFinder:
             said = max(start, _text_end(message, prompt, own[-1])) if own else start
             if chat.continue_final_message and index == len(messages) - 1:
                 text_end, done, missing = len(prompt), len(prompt), ""
+            elif start == done and not (own or message.get("tool_calls")):  # the template skips an empty turn
+                text_end, missing = done, ""
             else:
                 text_end, done, missing = self._end(message, prompt, said, limit, injected)
             yield Reply(start, done, index, header_end, text_end, missing)

@@ -30,7 +30,8 @@ def cut(source: Prompt, start: int = 0, end: int | None = None) -> Part:
 def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, Any] | None = None) -> Prompt:
     """The prompt for the first `count` messages of a fitted conversation."""
     whole = prompt.conversation
-    if count == len(whole.messages) and prompted == whole.add_generation_prompt and not variables:
+    is_same = count == len(whole.messages) and prompted == whole.add_generation_prompt
+    if is_same and not (variables or whole.continue_final_message):
         return prompt
     chat = replace(whole, messages=whole.messages[:count], add_generation_prompt=prompted)
     chat.continue_final_message = False
