@@ -193,7 +193,7 @@ def test_what_an_engine_cannot_enforce_is_an_error_if_it_fails(servers, engine, 
 
 def test_a_tool_is_not_made_strict_by_its_neighbour(servers):
     tools = [OSLO, tool("wave", {"port": {"enum": [7], "not": {"const": 7}}})]
-    message = chat(servers("llama", "calls"), False, ASK, tools=tools, temperature=0, max_tokens=30)[0]
+    message = chat(servers("llama", "calls"), False, ASK, tools=tools, temperature=0, max_tokens=200)[0]
     assert json.loads(message.tool_calls[0].function.arguments) == {"port": 7}
 
 
