@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from chatplate.tokens import Encoder
 
 UNKNOWN_VARIABLE = "unknown-variable"
-_GIVEN_ANYWAY = frozenset(
+GIVEN_ANYWAY = frozenset(
     "messages tools documents add_generation_prompt raise_exception strftime_now".split()
 )
 
@@ -69,7 +69,7 @@ class Variant:
         read = self.renderer.program.variables
         for name in variables:
             if name not in read and name not in self.renderer.special_tokens:
-                names = ", ".join(sorted(read - _GIVEN_ANYWAY)) or "none"
+                names = ", ".join(sorted(read - GIVEN_ANYWAY)) or "none"
                 yield Change(
                     UNKNOWN_VARIABLE,
                     None,

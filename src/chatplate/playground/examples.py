@@ -37,6 +37,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "messages": [
             _ASKED,
             {"role": "assistant", "reasoning_content": "It is near noon.", "content": "About 1.8 m."},
+            {"role": "user", "content": "And in Bergen?"},
         ]
     },
 }

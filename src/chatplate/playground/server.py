@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 
 from chatplate.errors import Error
-from chatplate.playground.session import Session
+from chatplate.playground.session import Session, Work
 
 _HOST = "127.0.0.1"
+_USUAL_PORTS = range(7350, 7370)  # a browser keeps the work for one address, so that should not change
 _MAX_BODY = 4 << 20
 _FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    "/": "index.html",
+    **{f"/{name}": name for name in ("page.css", "page.js", "dom.js", "editor.js", "messages.js")},
 }
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -27,18 +28,24 @@ _HEADERS = {
 
 
 class Playground(ThreadingHTTPServer):
-    def __init__(self, session: Session, port: int) -> None:
+    def __init__(self, session: Session, port: int | None) -> None:
+        """With no port, the first of the usual ones that is free."""
         self.session = session
-        try:
-            super().__init__((_HOST, port), _Handler)
-        except OSError as error:
-            raise Error(f"cannot listen on {_HOST}:{port}: {error.strerror}") from None
+        for number in _USUAL_PORTS if port is None else [port]:
+            try:
+                super().__init__((_HOST, number), _Handler)
+                break
+            except OSError as error:
+                cause = f"cannot listen on {_HOST}:{number}: {error.strerror}"
+        else:
+            raise Error(cause)
         self.url = f"http://{_HOST}:{self.server_port}/"
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: Playground
     timeout = 30
+    disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         if not self._is_ours():
@@ -46,31 +53,27 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/api/start":
             self._send_json(self.server.session.start())
         elif self.path in _FILES:
-            name, kind = _FILES[self.path]
-            self._send((files(__package__) / "page" / name).read_bytes(), kind)
+            name = _FILES[self.path]
+            self._send((files(__package__) / "page" / name).read_bytes(), _TYPES[name.partition(".")[2]])
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
     def do_POST(self) -> None:
         session, size = self.server.session, self.headers.get("Content-Length", "")
-        actions = {
-            "/api/preview": session.preview,
-            "/api/check": session.check,
-            "/api/convert": session.convert,
-        }
+        pane = self.path.removeprefix("/api/")
         if not self._is_ours():
             self.send_error(HTTPStatus.FORBIDDEN)
-        elif self.path not in actions:
+        elif pane not in session.panes:
             self.send_error(HTTPStatus.NOT_FOUND)
         elif not (size.isascii() and size.isdigit() and len(size) < 10 and int(size) <= _MAX_BODY):
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         else:
             try:
-                texts = msgspec.json.decode(self.rfile.read(int(size)), type=tuple[str, str])
+                work = msgspec.json.decode(self.rfile.read(int(size)), type=Work)
             except (msgspec.DecodeError, ValueError):
                 self.send_error(HTTPStatus.BAD_REQUEST)
             else:
-                self._send_json(actions[self.path](*texts))
+                self._send_json(session.answer(pane, work))
 
     def _is_ours(self) -> bool:
         """Any web page can make a browser ask loopback, under the page's own name too."""

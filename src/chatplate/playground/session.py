@@ -1,79 +1,187 @@
-"""What the page asks for. All text from it is a stranger's, so none is taken for a file or a URL."""
+"""What each pane of the page shows, for the work as it stands."""
 
+import difflib
+import json
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
-from chatplate.checks import check, finding_for
-from chatplate.conversion import convert
+from msgspec import Meta, Struct
+
+import chatplate
+from chatplate.checks import finding_for
+from chatplate.conversation import Intent, Request
+from chatplate.conversion.result import Conversion
 from chatplate.datasets.layouts import request_of
-from chatplate.errors import Error, SourceError, TemplateError
+from chatplate.errors import Error, MessageError, SourceError, TemplateError
 from chatplate.files import parse_json
-from chatplate.loading import from_text
 from chatplate.playground.examples import EXAMPLES
+from chatplate.playground.highlight import highlighted
+from chatplate.playground.workspace import Workspace
+from chatplate.repair import as_meant
 from chatplate.template import Template
+from chatplate.variant import GIVEN_ANYWAY
+
+Answer = dict[str, Any]
 
 TARGETS = ("ollama", "localai", "jinja", "jan", "jan-parts", "thebloke")
+_SWITCH = re.compile(r"(enable|add|use|keep|preserve|clear|skip|disable|is|no)_|think(ing)?$")
+
+
+class Work(Struct):
+    files: Annotated[dict[str, str], Meta(min_length=1, max_length=64)]
+    conversation: str = ""  # as JSON
+    tokens: dict[str, str] = {}
+    variables: dict[str, str] = {}  # each as JSON, or as plain text
+    generation_prompt: bool | None = None
+    reply: str = ""
+    target: str = TARGETS[0]
+    training: bool = False
 
 
 class Session:
-    def __init__(self, first: Template) -> None:
-        self._first = first
-        self._template = lru_cache(maxsize=4)(self._read)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._made = lru_cache(maxsize=4)(lambda files, tokens: workspace.template(dict(files), dict(tokens)))
+        self.panes: dict[str, Callable[[Work], Answer]] = {
+            pane.__name__: pane
+            for pane in (
+                self.preview,
+                self.count,
+                self.colours,
+                self.check,
+                self.mask,
+                self.parse,
+                self.convert,
+                self.fix,
+            )
+        }
 
-    def _read(self, text: str) -> Template:
-        first = self._first
-        if text == first.script.source.replace("\r\n", "\n") and not first.origin.fallback:
-            return first
-        return from_text(text, first.model, name="template", strict=True)
+    def start(self) -> Answer:
+        workspace = self._workspace
+        about = {name: getattr(workspace, name) for name in ("key", "title", "notice", "files")}
+        return {**about, "tokens": workspace.model.special_tokens, "examples": EXAMPLES, "targets": TARGETS}
 
-    def start(self) -> dict[str, Any]:
-        first = self._first
-        title = first.model.name or first.origin.place
-        return {"title": title, "template": first.script.source, "examples": EXAMPLES, "targets": TARGETS}
-
-    def preview(self, text: str, conversation: str) -> dict[str, Any]:
+    def answer(self, pane: str, work: Work) -> Answer:
         try:
-            template = self._template(text)
+            return self.panes[pane](work)
         except Error as error:
-            return _failure(error, "template")
+            return {"error": _described(error, work)}
+
+    def preview(self, work: Work) -> Answer:
+        template = self._template(work)
+        facts = {"dialect": template.script.dialect, "controls": _controls(template)}
         try:
-            prompt = template.prompt(request_of(parse_json(conversation, "the conversation")))
-            segments, tokens = prompt.segments, None
+            prompt = template.prompt(self._request(work))
+            return {**facts, "segments": prompt.segments, "changes": list(map(str, prompt.changes))}
         except Error as error:
-            return _failure(error, "template" if isinstance(error, TemplateError) else "conversation")
+            return {**facts, "error": _described(error, work)}
+
+    def count(self, work: Work) -> Answer:
+        """Apart from the preview, as the first count for each text builds a tokenizer."""
+        prompt = self._template(work).prompt(self._request(work))
         with suppress(SourceError):  # there is no tokenizer
-            tokens = len(prompt.ids)
-        return {
-            "segments": segments,
-            "changes": list(map(str, prompt.changes)),
-            "tokens": tokens,
-            "dialect": template.script.dialect,
-        }
+            return {"count": f"{len(prompt.ids):,} tokens"}
+        return {"count": f"{len(prompt.text):,} characters (no tokenizer)"}
 
-    def check(self, text: str, _: str) -> dict[str, Any]:
+    def colours(self, work: Work) -> Answer:
+        return {"files": {name: highlighted(text) for name, text in work.files.items()}}
+
+    def check(self, work: Work) -> Answer:
         try:
-            findings = check(self._template(text))
+            findings = chatplate.check(self._template(work))
         except Error as error:
-            findings = [finding_for(error)]
-        return {"findings": [finding.to_dict() for finding in findings]}
+            findings = [finding_for(error, next(iter(work.files.values())))]
+        return {"findings": [one.to_dict() | {"file": _file_in(one.place, work)} for one in findings]}
 
-    def convert(self, text: str, target: str) -> dict[str, Any]:
+    def mask(self, work: Work) -> Answer:
+        samples = []
+        for sample in self._template(work).samples(self._request(work, "training")):
+            edges = [0, *(edge for reply in sample.trained for edge in reply[:2]), len(sample.text)]
+            samples.append([sample.text[start:end] for start, end in zip(edges, edges[1:], strict=False)])
+        return {"samples": samples}  # untrained and trained text, by turns
+
+    def parse(self, work: Work) -> Answer:
+        message = self._template(work).prompt(self._request(work)).parser().parse(work.reply)
+        return {"message": json.dumps(message, indent=2, ensure_ascii=False)}
+
+    def convert(self, work: Work) -> Answer:
+        if work.target not in TARGETS:
+            raise Error(f"the targets here are {', '.join(TARGETS)}")
+        return _converted(chatplate.convert(self._template(work), work.target, lossy=True))
+
+    def fix(self, work: Work) -> Answer:
+        name, text = next(iter(work.files.items()))
         try:
-            if target not in TARGETS:
-                raise Error(f"the targets here are {', '.join(TARGETS)}")
-            conversion = convert(self._template(text), target, lossy=True)
-        except Error as error:
-            return _failure(error, "template")
-        proof = [outcome._asdict() for outcome in conversion.proof]
-        return {
-            "file": next(iter(conversion.files)),
-            "text": conversion.text,
-            "proof": proof,
-            "notes": conversion.notes,
-        }
+            template = self._template(work)
+        except TemplateError:
+            if (meant := as_meant(text, name, self._workspace.model)) is None:
+                raise
+            template = meant
+        fixed = chatplate.fix(template, work.training)
+        lines = difflib.unified_diff(text.splitlines(), fixed.text.splitlines(), lineterm="", n=2)
+        return {**_converted(fixed), "diff": list(lines)[2:], "applies": template.script.dialect == "jinja"}
+
+    def _template(self, work: Work) -> Template:
+        tokens = tuple(item for item in work.tokens.items() if item[1])
+        return self._made(tuple(work.files.items()), tokens)
+
+    def _request(self, work: Work, intent: Intent = "reply") -> Request:
+        try:
+            request = request_of(parse_json(work.conversation, "the conversation"), intent)
+        except SourceError as error:
+            raise MessageError(str(error)) from None
+        template = self._template(work)
+        variables = dict(request.variables or {})
+        for name, kind in _controls(template).items():
+            if kind != "token" and (text := work.variables.get(name)):
+                variables[name] = _value(text)
+            elif kind == "token" and not (self._workspace.model.special_tokens or work.tokens.get(name)):
+                variables.setdefault(name, f"{{{name}}}")  # with no model, the prompt shows where it goes
+        request.variables = variables or None
+        if work.generation_prompt is not None and intent == "reply":
+            request.add_generation_prompt, request.continue_final_message = work.generation_prompt, False
+        return request
 
 
-def _failure(error: Error, field: str) -> dict[str, Any]:
-    message = error.cause if isinstance(error, TemplateError) else str(error)
-    return {"error": {"message": message, "field": field, "line": getattr(error, "line", None)}}
+def _controls(template: Template) -> dict[str, str]:
+    """The kind of field for each variable that the template reads."""
+    names = template.format.variables
+    with suppress(TemplateError):  # a broken template for tools fails only the chats that have some
+        names |= template.tool_format.variables
+    return {
+        name: "token" if name.endswith("_token") else "switch" if _SWITCH.match(name) else "value"
+        for name in sorted(names - GIVEN_ANYWAY)
+    }
+
+
+def _value(text: str) -> Any:
+    try:
+        return parse_json(text, "")
+    except SourceError:
+        return text
+
+
+def _converted(conversion: Conversion) -> Answer:
+    proof = [outcome._asdict() for outcome in conversion.proof]
+    return {
+        "file": next(iter(conversion.files)),
+        "text": conversion.text,
+        "proof": proof,
+        "notes": conversion.notes,
+    }
+
+
+def _file_in(place: str, work: Work) -> str:
+    """Which of the files a template's name stands for."""
+    return next(
+        (name for name in reversed(work.files) if name.rpartition(".")[0] in place), next(iter(work.files))
+    )
+
+
+def _described(error: Error, work: Work) -> Answer:
+    if isinstance(error, TemplateError):
+        return {"message": error.cause, "file": _file_in(error.name, work), "line": error.line}
+    return {"message": str(error), "conversation": isinstance(error, MessageError)}
