@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from chatplate.cli import main
 from tests.support.sources import labelled, write_files
+from tests.support.templates import HARBOUR
 
 PROGRAM = [sys.executable, "-m", "chatplate", "inspect"]
 HOSTILE = "\x1b]0;title\x07\x9b31m\u202e[/bold]"
@@ -37,10 +38,24 @@ def test_every_copy_is_shown_and_those_that_disagree_are_marked(tmp_path):
 
 
 def test_the_table_has_all_that_probing_found():
-    facts, table = json.loads(inspect("chatml", "--json").stdout), inspect("chatml").stdout
+    facts, table = json.loads(inspect("chatml", "--json").stdout), inspect("chatml", "--all").stdout
     assert (facts["format"]["family"], facts["stop"]) == ("chatml", ["<|im_end|>"])
     assert all(f"\n  {key.replace('_', ' ')}" in table for key in facts["format"])
     assert r'"<|im_start|>user\n"' in table
+
+
+def test_it_leads_with_what_a_person_asks():
+    lines = [" ".join(line.split()) for line in inspect(HARBOUR).stdout.splitlines()]
+    assert lines[2:9] == [
+        "Family chatml",
+        "System messages yes; the default is `You keep a harbour.`",
+        'Tools yes; a call is `<tool_call>{"name": "tide", "arguments": {"port": "Oslo"}}</tool_call>`',
+        "Reasoning yes, from `<think>` to `</think>`; enable_thinking=false turns it off",
+        "Images no",
+        "Stop strings `<|im_end|>`",
+        "Variables enable_thinking",
+    ]
+    assert lines[-3:] == ["<|im_start|>user", "Bye<|im_end|>", "<|im_start|>assistant"]
 
 
 def test_a_fallback_says_why(tmp_path):
@@ -50,7 +65,7 @@ def test_a_fallback_says_why(tmp_path):
     assert result.stderr.count("error:") == 1
 
 
-@pytest.mark.parametrize("flags", [[], ["--json"], ["--strict"], ["--template", "missing"]])
+@pytest.mark.parametrize("flags", [[], ["--all"], ["--json"], ["--strict"], ["--template", "missing"]])
 @pytest.mark.parametrize("template", [labelled(HOSTILE), f"{{{{ raise_exception('{HOSTILE}') }}}}"])
 def test_a_models_text_never_controls_the_terminal(tmp_path, template, flags):
     named = [{"name": name, "template": template} for name in ("default", HOSTILE)]

@@ -17,7 +17,8 @@ from tests.support.templates import HARBOUR
 SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 ECHO = "{% for m in messages %}<|turn|>{{ m.role }}: {{ m.content }}\n{% endfor %}"
 DEAF = (
-    "{% for m in messages %}\n{% if m.role != 'system' %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endif %}\n{% endfor %}"
+    "{% for m in messages %}\n"
+    "{% if m.role != 'system' %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endif %}\n{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 MODELFILE = (
@@ -239,7 +240,7 @@ def test_a_finding_is_followed_and_fixed(page):
     page.get_by_role("button", name="Turns").click()
     page.get_by_role("button", name="Show dropped-message").first.click()
     expect(page.locator("#changes")).to_contain_text("system text joined")
-    expect(page.locator("#lines .sought")).to_contain_text("!= 'system'")
+    expect(page.locator("#lines .sought")).to_contain_text("for m in messages")
     page.get_by_role("tab", name="Fix").click()
     expect(page.locator("#fix pre .added").first).to_be_visible()
     page.get_by_role("button", name="Apply").click()
@@ -263,7 +264,7 @@ def test_the_mask_and_a_reply_are_reached_by_keyboard(page):
 
 def test_copy_never_takes_the_previous_result(page):
     page.get_by_role("tab", name="Convert").click()
-    expect(page.locator("#convert .proof")).to_contain_text("plain chat: exact")
+    expect(page.locator("#convert .proof")).to_contain_text("plain chat, system")
     page.get_by_label("Convert to").select_option("localai")
     page.locator("#convert .copy").click()
     expect(page.locator("#convert .copy")).to_have_text("Copied")
@@ -279,7 +280,9 @@ def test_long_lines_wrap_and_no_text_is_small(page, width):
     assert (
         page.evaluate(f"Math.min(...{everything}.map(e => parseFloat(getComputedStyle(e).fontSize)))") >= 12
     )
-    wide = "['html', '#editor', '#prompt'].filter(s => (e => e.scrollWidth > e.clientWidth)(document.querySelector(s)))"
+    wide = (
+        "[...document.querySelectorAll('html, #editor, #prompt')].filter(e => e.scrollWidth > e.clientWidth)"
+    )
     assert page.evaluate(wide) == []
 
 

@@ -1,12 +1,13 @@
 """`chatplate inspect`: where a template came from, and what it does."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
 
 from chatplate.cli.escaping import printable
+from chatplate.cli.inspect_summary import sample_prompt, summary, vllm_flags
 from chatplate.cli.options import template_source
 from chatplate.model import TemplateCopy
 from chatplate.template import Template
@@ -20,20 +21,24 @@ _PROSE = {"place", "reason", "dialect", "name", "family", "layout_problem"}
 
 @click.command("inspect")
 @template_source
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def command(template: Template, as_json: bool) -> None:
-    """Show where SOURCE's template came from, why it won, and what it does.
+@click.option("--all", "everything", is_flag=True, help="Show every fact: each marker, shape and copy.")
+@click.option("--json", "as_json", is_flag=True, help="Print every fact as JSON.")
+def command(template: Template, everything: bool, as_json: bool) -> None:
+    """Show where SOURCE's template came from, what it can do, and a sample prompt.
 
     \b
     chatplate inspect HuggingFaceTB/SmolLM2-135M-Instruct
     chatplate inspect model.gguf --template tool_use --json
     """
-    facts = describe(template)
     if as_json:
         # Escaped to ASCII, so that no control character reaches a terminal this way either.
-        click.echo(json.dumps(facts, indent=2))
+        click.echo(json.dumps(describe(template), indent=2))
+    elif everything:
+        _print_table(_all_rows(describe(template)))
     else:
-        _print_table(facts)
+        _print_table(summary(template))
+        click.echo("\nSample prompt")
+        click.echo("\n".join(f"  {printable(line)}".rstrip() for line in sample_prompt(template).split("\n")))
 
 
 def describe(template: Template) -> dict[str, Any]:
@@ -57,6 +62,7 @@ def describe(template: Template) -> dict[str, Any]:
         "copies_disagree": any(copy["differs"] for copy in copies),
         "stop": template.stop,
         "format": template.format.to_dict(),
+        "vllm_flags": vllm_flags(template),
     }
 
 
@@ -73,24 +79,26 @@ def _describe_copy(copy: TemplateCopy, template: Template) -> dict[str, Any]:
     }
 
 
-def _print_table(facts: Mapping[str, Any]) -> None:
+def _all_rows(facts: Mapping[str, Any]) -> Iterator[Row]:
+    # The template's stop strings include the format's, with a config's and the model's.
+    shown = {**facts, "format": {**facts["format"], "stop": facts["stop"]}}
+    for key, heading in _HEADINGS.items():
+        if rows := list(_copy_rows(shown[key]) if key == "copies" else _rows(shown[key], "  ")):
+            yield from [("", "")] * (key != "source") + [(heading, ""), *rows]
+
+
+def _print_table(rows: Iterable[Row]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    # The template's stop strings include the format's, with a config's and the model's.
-    shown = {**facts, "format": {**facts["format"], "stop": facts["stop"]}}
     table = Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
     table.add_column(overflow="fold")
-    for key, heading in _HEADINGS.items():
-        rows = list(_copy_rows(shown[key]) if key == "copies" else _rows(shown[key], "  "))
-        if rows and table.row_count:
-            table.add_row()
-        if rows:
-            table.add_row(Text(heading, "bold"))
-        for label, value in rows:
-            table.add_row(Text(printable(label), "cyan"), Text(printable(value)))
+    for label, value in rows:
+        table.add_row(
+            Text(printable(label), "cyan" if label.startswith(" ") else "bold"), Text(printable(value))
+        )
     console = Console()
     if not console.is_terminal:
         console.width = 1 << 14  # one line a fact, for grep

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -84,7 +85,7 @@ class Session:
         prompt = self._template(work).prompt(self._request(work))
         with suppress(SourceError):  # there is no tokenizer
             return {"count": f"{len(prompt.ids):,} tokens"}
-        return {"count": f"{len(prompt.text):,} characters (no tokenizer)"}
+        return {"count": f"{len(prompt.text):,} characters"}
 
     def colours(self, work: Work) -> Answer:
         return {"files": {name: highlighted(text) for name, text in work.files.items()}}
@@ -100,7 +101,7 @@ class Session:
         samples = []
         for sample in self._template(work).samples(self._request(work, "training")):
             edges = [0, *(edge for reply in sample.trained for edge in reply[:2]), len(sample.text)]
-            samples.append([sample.text[start:end] for start, end in zip(edges, edges[1:], strict=False)])
+            samples.append([sample.text[start:end] for start, end in pairwise(edges)])
         return {"samples": samples}  # untrained and trained text, by turns
 
     def parse(self, work: Work) -> Answer:

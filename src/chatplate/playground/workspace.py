@@ -108,8 +108,7 @@ def _document(source: str) -> Document | None:
     if not os.path.exists(source) and (
         find_builtin(source)
         or sources.is_hub_id(source)
-        or ("://" in source[:9]
-        and not source.startswith("http"))
+        or ("://" in source[:9] and not source.startswith("http"))
     ):
         return None
     with suppress(Error):  # `load` reports it

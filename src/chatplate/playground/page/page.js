@@ -165,12 +165,14 @@ const diffLine = (line) => element("span", { "+": "added", "-": "removed", "@": 
 
 function showConversion({ error, file, text, proof, notes, diff, applies }, holder) {
   if (error) return;
+  const exact = proof.filter((one) => one.status === "exact").map((one) => one.area);
   const outcome = ({ area, status, detail, diff: lines }) =>
     element("li", "", `${area}: `, element("b", status.replace(" ", "-"), status), " ", element("span", "aside", detail), lines.length ? element("code", "", ...lines.map(diffLine)) : "");
   holder.querySelector(".proof").replaceChildren(
     ...(proof.some((one) => one.is_fatal) ? [element("li", "error", "Basic chat would change.")] : []),
-    ...notes.map((note) => element("li", "aside", note)),
-    ...proof.map(outcome),
+    ...(notes.length ? [element("li", "aside", notes.join(" "))] : []),
+    ...(exact.length ? [outcome({ area: exact.join(", "), status: "exact", detail: "", diff: [] })] : []),
+    ...proof.filter((one) => one.status !== "exact").map(outcome),
   );
   holder.querySelector("pre").replaceChildren(...(diff ? diff.map(diffLine) : [text]));
   offerCopy(holder.querySelector(".copy"), text);
