@@ -224,8 +224,8 @@ def vllm_renderer(folder):
 def engine_differences(source, fixed, before, after, tokens):
     """The shapes for which an engine's prompt from the fixed template is not transformers'.
 
-    None for a template whose plain chat differs there unfixed. A shape is left out if it differs unfixed where
-    transformers has it whole, and with it the others that have parts, or tools.
+    None for a template whose plain chat differs there unfixed. A shape is left out if it differs unfixed
+    where transformers has it whole, and with it the others that have parts, or tools.
     """
 
     def differs_unfixed(name):

@@ -1,7 +1,7 @@
 """`fix`: a repaired template, and the proof that it gives what `render` gives."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 
 from chatplate.conversion.proof import diff, prove
 from chatplate.conversion.result import Conversion
@@ -13,6 +13,7 @@ from chatplate.repair import NOTHING, RepairedText, repair
 from chatplate.repair.cases import AREAS, TRAINING_CASES
 from chatplate.repair.choice import Expected, render
 from chatplate.repair.marks import marked_spans, trained_prompt, trained_spans
+from chatplate.repair.source import forbidden_calls
 from chatplate.sources.folder import DEFAULT_FILE
 from chatplate.template import Template
 from chatplate.variant import Variant
@@ -57,12 +58,15 @@ def _proof(texts: list[RepairedText], training: bool) -> Iterator[Outcome]:
         fixed = Variant(JinjaScript(text.text, "the repaired template"), text.reference.model, ())
         results += [(one, _compare(one, fixed, text.reference)) for one in text.expected]
         masks += _masks(fixed, text) if training else []
-    results.sort(key=lambda result: AREAS.index(result[0].case.area))
+        for name in islice(forbidden_calls(text.reference.renderer.program.tree), 1):
+            detail = f"it still calls {name}(), which transformers' sandbox forbids: rewrite that by hand"
+            yield Outcome("sandbox", "not expressible", detail)
     if not any(one.fitted for one, _ in results):
         yield Outcome(
             "plain chat", "not expressible", "the template renders no chat, so none can be repaired"
         )
         return
+    results.sort(key=lambda result: AREAS.index(result[0].case.area))
     for area, group in groupby(results, lambda result: result[0].case.area):
         cases = list(group)
         if losses := [loss for _, loss in cases if loss]:

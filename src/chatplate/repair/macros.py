@@ -81,7 +81,8 @@ _PARSE = r"""
                     {%- set json.shape = json.outer[1] ~ ('x' if is_bad else 'v') %}
                     {%- set json.outer = json.outer[2] %}
                 {%- else %}
-                    {%- set number = word | int('x') if word.lstrip('-').isdigit() else word | float('x') %}
+                    {%- set number = 'x' if word.strip('-+.eE0123456789') or '_' in word
+                        else word | int('x') if word.lstrip('-').isdigit() else word | float('x') %}
                     {%- set value = {'true': true, 'false': false, 'null': none}.get(word, number) %}
                     {%- set json.shape = json.shape ~ ('x' if value == 'x' else 'v') %}
                     {%- set json.values = json.values + [value] %}

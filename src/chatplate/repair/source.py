@@ -20,6 +20,10 @@ _CHANGE = re.compile(
     r"\((?P<arguments>.*)\)\s*",
     re.S,
 )
+_MUTATING = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
+_PRINTED_CHANGE = re.compile(
+    r"""\s*([\w.]+\.(?:append|extend|insert|update)\(.*\))\s*or\s*(?:''|"")\s*""", re.S
+)
 _HOLDER = "fit_mutable"
 
 
@@ -37,9 +41,10 @@ def without_mutation(source: str) -> tuple[str, list[str]]:
 
     An assignment lasts only to the end of its loop, so a plain variable moves into a namespace.
     """
+    original, source = source, _TAG.sub(_as_statement, source)
     changes = [change for tag in _TAG.finditer(source) if tag[1] and (change := _CHANGE.fullmatch(tag[2]))]
     if not changes:
-        return source, []
+        return original, []
     tree = parse(source)
     namespaces = {
         node.target.name
@@ -72,9 +77,22 @@ def without_mutation(source: str) -> tuple[str, list[str]]:
 
     text = _TAG.sub(rewritten, source)
     if not mended:
-        return source, []
+        return original, []
     held = ", ".join(f"{name}={name}" for name in moved)
     return f"{{%- set {_HOLDER} = namespace({held}) %}}\n" * bool(moved) + text, list(dict.fromkeys(mended))
+
+
+def _as_statement(tag: re.Match[str]) -> str:
+    """`{{ items.append(x) or '' }}` as a `set`. The empty outputs keep the whitespace round it."""
+    change = tag[4] and _PRINTED_CHANGE.fullmatch(tag[5])
+    return f"{tag[4]} '' }}}}{{% set _ = {change[1]} %}}{{{{ '' {tag[6]}" if change else tag[0]
+
+
+def forbidden_calls(tree: nodes.Template) -> Iterator[str]:
+    """The name of each call that would change a list or an object."""
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Getattr) and call.node.attr in _MUTATING:
+            yield call.node.attr
 
 
 def _bound_names(tree: nodes.Template) -> set[str]:
