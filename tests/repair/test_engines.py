@@ -6,15 +6,18 @@ import pytest
 
 import chatplate
 from chatplate.checks.engines import loops_over_content
+from chatplate.conversation import plain_conversation
 from chatplate.engine.parsing import parse
 from chatplate.repair import repaired_text
+from chatplate.repair.cases import TOOLS, chat_of
+from chatplate.repair.conditions import CONDITIONS, holds
 from tests.support import repairs, servers
 from tests.support.conversations import ASK, TIDE
 from tests.support.models import tiny_gguf
 from tests.support.quirks import quirk_source
 
 # Between them they need nearly every snippet.
-NAMES = "no-system moving-tools bare-json named-ids channels dropped-reasoning python-calls opened-reasoning".split()
+NAMES = "no-system moving-tools bare-json named-ids channels python-calls opened-reasoning".split()
 
 
 def fixed(name, training=False):
@@ -29,6 +32,23 @@ def test_llama_server_gives_the_same_prompts_and_detects_no_less(name, training,
     before, after = (repairs.in_llama_server(model, one) for one in (source, text))
     assert repairs.engine_differences(source, text, before, after, repairs.TINY_TOKENS) == []
     assert before.detected <= after.detected
+
+
+def test_llama_server_tests_each_condition_as_we_do(tmp_path):
+    tests = (
+        f"{{% if n == {n} %}}{{{{ 1 if ({one.expression}) else 0 }}}}{{% endif %}}"
+        for n, one in enumerate(CONDITIONS)
+    )
+    source = "{% for m in messages %}{{ m.content }}{% endfor %}" + "".join(tests)
+    with servers.llama_server(tiny_gguf(tmp_path / "tiny.gguf", source), "--no-warmup") as url:
+        for letters, tools in (("USU", None), ("SUCRAUU", TOOLS)):
+            chat = plain_conversation(chat_of(letters), tools)
+            body = {"messages": chat.messages, **({"tools": tools} if tools else {})}
+            for number, condition in enumerate(CONDITIONS):
+                answer = servers.post(
+                    f"{url}/apply-template", {**body, "chat_template_kwargs": {"n": number}}
+                )
+                assert int(answer["prompt"][-1]) == holds(condition, chat), condition.name
 
 
 def test_vllm_gives_the_same_prompts(smollm2_folder):

@@ -80,8 +80,10 @@ def test_a_generation_prompt_that_is_always_there_is_not_doubled():
         "{% set _ = all.insert(0, '%}') %}{% set last = all.pop() %}{{ all | join(',') }} all {{ last }}",
         "{% set seen = {'n': 0} %}{% for m in messages %}{{ seen.n }}{{ m.content }}"
         "{% set _ = seen.update({'n': seen['n'] + 1}) %}{% endfor %}",
-        "{% set first = messages.pop(0) %}[{{ first.content }}]{% for m in messages %}{{ m.content }}{% endfor %}",
-        "{% set all = [] %}{% for m in messages %}{{ all.append(m.content) or '' }}{% endfor %}{{ all | join(',') }}",
+        "{% set first = messages.pop(0) %}[{{ first.content }}]"
+        "{% for m in messages %}{{ m.content }}{% endfor %}",
+        "{% set all = [] %}{% for m in messages %}{{ all.append(m.content) or '' }}{% endfor %}"
+        "{{ all | join(',') }}",
     ],
 )
 def test_forbidden_calls_do_what_they_do_outside_the_sandbox(source):
@@ -89,11 +91,11 @@ def test_forbidden_calls_do_what_they_do_outside_the_sandbox(source):
     with pytest.raises(jinja2.exceptions.SecurityError):
         prompt_of(source, chat)
     expected = jinja2.Environment(trim_blocks=True).from_string(source).render(messages=list(chat))
-    assert prompt_of(fixed(source), chat) == expected
+    assert transformers_render(fixed(source), chat) == expected
 
 
 def test_a_call_that_cannot_be_mended_is_a_loss():
-    source = "{% for m in messages %}{% set _ = m.update({'a': 1}) if m.role == 'system' %}{{ m.content }}{% endfor %}"
+    source = TURNS.replace("<|end|>", "{% set _ = m.update({'a': 1}) if m.role == 'system' %}")
     conversion = chatplate.fix(chatplate.Template(source))
     assert any("sandbox" in loss.detail for loss in conversion.losses)
 

@@ -1,6 +1,9 @@
 """`training=True`, judged by transformers' own mask."""
 
+from itertools import compress
+
 import pytest
+from tokenizers import Tokenizer
 
 import chatplate
 from tests.support import repairs
@@ -9,10 +12,10 @@ from tests.support.quirks import QUIRKS, quirk, quirk_folder, quirk_source
 
 
 def trained_text(name, messages):
-    template = quirk(name)
-    fixed = chatplate.fix(template, training=True).text
+    tokenizer = Tokenizer.from_file(str(quirk_folder(name) / "tokenizer.json"))
+    fixed = chatplate.fix(quirk(name), training=True).text
     ids, mask = repairs.marked_ids(quirk_folder(name), fixed, repairs.Shape(messages, ()))
-    return template.variant().encoder.decode([one for one, kept in zip(ids, mask, strict=True) if kept])
+    return tokenizer.decode(list(compress(ids, mask)), skip_special_tokens=False)
 
 
 @pytest.mark.parametrize("name", QUIRKS)

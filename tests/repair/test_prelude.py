@@ -83,7 +83,11 @@ def test_a_call_and_its_result_get_the_same_short_id():
 
 def test_a_mention_of_the_closing_tag_is_kept():
     chat = [user("How?"), assistant("Keep: the </think> tag ends it."), user("Why?")]
-    assert "Keep: the </think> tag ends it." in rendered("dropped-reasoning", chat)
+    source = (
+        "{% for m in messages %}{{ m.role }}: "
+        "{{ m.content if m.reasoning_content is defined else m.content.split('</think>')[-1] }};{% endfor %}"
+    )
+    assert "Keep: the </think> tag ends it." in transformers_render(repaired_text(template_of(source)), chat)
 
 
 def test_only_the_repairs_that_are_needed_are_written():

@@ -12,6 +12,7 @@ from chatplate.dialects.jinja import writer
 from chatplate.dialects.jinja.reader import looks_escaped
 from chatplate.errors import ConversionError, Error, TemplateError
 from chatplate.model import Model
+from chatplate.probing.prober import Prober
 from chatplate.renderer import JinjaScript
 from chatplate.repair.cases import CASES
 from chatplate.repair.choice import Chooser, Expected
@@ -155,9 +156,8 @@ def _decoded(template: Template) -> Template:
     script = template.script
     if not looks_escaped(script.source):
         return template
-    prompt = (
-        template.format.prober.render(sample_chat("SUAU"), variables=_STAND_INS, generation_prompt=True) or ""
-    )
+    prober = Prober(template.variant().fitter)
+    prompt = prober.render(sample_chat("UAU"), variables=_STAND_INS, generation_prompt=True) or ""
     if "\\n" not in prompt or "\n" in prompt.strip():
         return template
     try:

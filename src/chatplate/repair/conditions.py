@@ -20,17 +20,19 @@ _SYSTEM = f"messages | selectattr('role', 'in', {_IS_SYSTEM}) | list"
 _RESULTS = "messages | selectattr('role', 'eq', 'tool')"
 _ROLES = "messages | map(attribute='role') | join(' ')"
 _FIRST = f"(1 if messages[0].role in {_IS_SYSTEM} else 0)"
+_TEXTS = "(messages | rejectattr('role', 'eq', 'tool') | rejectattr('tool_calls') | list)"
+_OUT_OF_TURN = (
+    f"{{0}}[{_FIRST}::2] | rejectattr('role', 'eq', 'user') | list"
+    f"\n    or {{0}}[{_FIRST} + 1::2] | selectattr('role', 'eq', 'user') | list"
+)
 
 # Of two that serve alike, the earlier is chosen.
 CONDITIONS = (
     Condition("has_tools", "true if tools else false"),
     Condition("has_no_tools", "not tools"),
-    # Gemma's test for alternation lets any role stand for the assistant.
-    Condition(
-        "is_out_of_turn",
-        f"messages[{_FIRST}::2] | rejectattr('role', 'eq', 'user') | list"
-        f"\n    or messages[{_FIRST} + 1::2] | selectattr('role', 'eq', 'user') | list",
-    ),
+    # Gemma's test for alternation lets any role stand for the assistant. Mistral's skips calls and results.
+    Condition("is_out_of_turn", _OUT_OF_TURN.format("messages")),
+    Condition("has_text_out_of_turn", _OUT_OF_TURN.format(_TEXTS)),
     Condition("has_several_system", f"{_SYSTEM} | length > 1"),
     Condition("opens_with_system", f"messages[0].role in {_IS_SYSTEM}"),
     Condition("opens_without_system", f"messages[0].role not in {_IS_SYSTEM}"),
@@ -43,8 +45,8 @@ CONDITIONS = (
     Condition("ends_with_result", "messages[-1].role == 'tool'"),
     Condition("has_results", f"{_RESULTS} | list"),
     Condition("has_no_results", f"not {_RESULTS} | list"),
-    Condition("has_number_result", f"{_RESULTS} | selectattr('content', 'number') | list"),
-    Condition("has_object_result", f"{_RESULTS} | selectattr('content', 'mapping') | list"),
+    Condition("has_number_result", f"{_RESULTS} | map(attribute='content') | select('number') | list"),
+    Condition("has_object_result", f"{_RESULTS} | map(attribute='content') | select('mapping') | list"),
     # Llama 4 reads the first question in its own way when it puts the tools there.
     Condition(
         "opens_with_parts", f"tools and messages[{_FIRST}:] and messages[{_FIRST}].content is not string"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from chatplate.conversation.samples import sample_chat, sentinel
 from chatplate.dialects.jinja.generator import quote
+from chatplate.probing.prober import Prober
 from chatplate.variant import Variant
 
 _START, _END = "{#- The original template starts here. #}", "{#- The original template ends here. #}"
@@ -54,7 +55,7 @@ def expression(text: str, tokens: Mapping[str, str]) -> str:
 def single_bos(variant: Variant) -> Frame | None:
     """llama.cpp removes a BOS that the model adds anyway only if nothing is before it, not even a space."""
     bos = variant.renderer.special_tokens["bos_token"]
-    prompts = (variant.format.prober.render(sample_chat(letters)) or "" for letters in ("U", "SU"))
+    prompts = (Prober(variant.fitter).render(sample_chat(letters)) or "" for letters in ("U", "SU"))
     doubled = rf"\s*{re.escape(bos)}\s*{re.escape(bos)}" + rf"|\s+{re.escape(bos)}" * bool(
         variant.model.adds_bos
     )
@@ -66,7 +67,7 @@ def single_bos(variant: Variant) -> Frame | None:
 
 def generation_prompt(variant: Variant) -> Frame | None:
     """Where a prompt stops short of the header that the template puts before every answer."""
-    prober, missing = variant.format.prober, set()
+    prober, missing = Prober(variant.fitter), set()
     for letters in ("U", "SU"):
         asked = prober.render(sample_chat(letters), generation_prompt=True)
         if asked is None or asked != prober.render(sample_chat(letters)):
