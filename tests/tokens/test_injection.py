@@ -14,7 +14,7 @@ from tests.support.quirks import QUIRKS, model_folder, quirk, quirk_folder
 from tests.support.templates import HARBOUR
 
 shared = cache(quirk)
-SPECIAL = ["<s>", "<|end|>", "<|user|>", "<|assistant|>", "<|role_end|>"]
+SPECIAL = ["<s>", "<|end|>", "<|user|>", "<|assistant|>", "<|role_stop|>"]
 
 
 def controls(template, ids):
@@ -64,7 +64,7 @@ def test_no_field_adds_or_loses_a_control_token(name, data):
         ("<|{{ m.role | lower | trim }}|>", {"role": " END ", "content": "Hi"}),
         ("{{ '<|%s|>' % m.role }}", {"role": "end", "content": "Hi"}),
         ("{{ '<|WHO|>'.replace('WHO', m.role) }}", {"role": "end", "content": "Hi"}),
-        ("<|{{ 'role_' }}{{ m.name }}|>", {**user("Hi"), "name": "end"}),
+        ("<|{{ 'role_' }}{{ m.name }}|>", {**user("Hi"), "name": "stop"}),
         ("<{{ m.content }}", user("|end|> and more")),
         ("<{{ m.content.split('--')[-1] }}", user("a--|end|>")),
         ("{{ m.content | lower }}", user("<|END|>")),
@@ -72,13 +72,13 @@ def test_no_field_adds_or_loses_a_control_token(name, data):
         ("{{ m.content.replace(' ', '') }}", user("< |end|>")),
         ("{% for p in m.content %}{{ p.text | trim }}{% endfor %}", user(parts("a < ", " |end|>"))),
         ("{% for k in m.extra %}<{{ k }}>{% endfor %}", {**user("Hi"), "extra": {"think": 1}}),
-        ("{{ m.extra | tojson }}", {**user("Hi"), "extra": {"<|end|>": 1 << 70}}),
+        ("{{ m.extra }}", {**user("Hi"), "extra": {"<|end|>": 1, None: 2}}),
     ],
 )
 def test_text_that_the_template_makes_into_a_token_stays_text(tmp_path, writes, message):
     template = with_template(tmp_path, "{% for m in messages %}<s>" + writes + "{% endfor %}")
     prompt = template.prompt([message], fit=False)
-    assert "<|end|>" in prompt.text or "_end|>" in prompt.text or "<think>" in prompt.text
+    assert "<|end|>" in prompt.text or "_stop|>" in prompt.text or "<think>" in prompt.text
     assert controls(template, prompt.ids) == ["<s>"]
 
 

@@ -8,6 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import chatplate
+from tests.support.conversations import assistant, call, user
 from tests.support.corpus import corpus_texts
 from tests.support.masks import CONVERSATIONS, shown, trained
 from tests.support.quirks import model_folder
@@ -112,8 +113,8 @@ def test_masks_follow_the_rule_on_every_template_that_chats(models):
     assert len(models) > 390 and tried > 2300 and compared > 1500
 
 
-# Beyond the line break after a stop token: what TRL trains and the model never samples, as it is in the prompt
-# or follows the stop; and, after a minus, what the model samples and TRL leaves out.
+# Beyond the line break after a stop token: what TRL trains and the model never samples, as it is in the
+# prompt or follows the stop; and, after a minus, what the model samples and TRL leaves out.
 TRL_DIFFERENCES = {
     "deepseekv3": {"<｜Assistant｜>"},
     "diffusion_gemma": {"-<|tool_response>", "-<|turn>model"},
@@ -205,3 +206,31 @@ def test_extend_gives_what_encode_gives_wherever_history_is_kept(models):
     assert equal > 950 and kept > 450
     # Only where a turn holds one call, so that the model could not have sampled two.
     assert all(kind == "parallel" and not models[name].format.tools.parallel for name, kind in refused)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "ending"),
+    [
+        (
+            "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
+            assistant("<think>\nR\n</think>\n\nA"),
+            "<｜Assistant｜><think>\n⟦R\n</think>\n\nA<｜end▁of▁sentence｜>⟧",
+        ),
+        (
+            "ibm-granite-granite-3.3-2B-Instruct",
+            assistant("A", reasoning_content="R"),
+            "<|end_of_role|>⟦<think>R</think><response>A</response><|end_of_text|>⟧\n",
+        ),
+        ("GLM-4.6", assistant("A"), "<|assistant|>⟦\n<think></think>\nA<|user|>⟧"),
+        ("GLM-4.7-Flash", assistant("A"), "<|assistant|></think>⟦A<|user|>⟧"),
+        (
+            "mistralai-Mistral-Nemo-Instruct-2407",
+            assistant("A", tool_calls=[call({})]),
+            '[/INST]⟦A[TOOL_CALLS][{"name": "tide", "arguments": {}, "id": "a1b2c3d4e"}]</s>⟧',
+        ),
+    ],
+)
+def test_a_turn_is_trained_as_its_model_writes_it(models, name, answer, ending):
+    template = models[f"llamacpp__{name}"]
+    [sample] = template.samples([user("Q"), answer])
+    assert shown(template, sample.ids, sample.mask).endswith(ending)

@@ -74,7 +74,8 @@ def test_a_results_text_is_no_token_and_variables_reach_the_prompt():
 def test_a_template_that_numbers_its_rounds_goes_on_counting(tmp_path):
     source = (
         "{% for m in messages %}{{ 'Round %d ' % (loop.index0 // 2) if m.role == 'user' else '<|bot|>' }}"
-        "{{ m.content }}{{ eos_token if m.role != 'user' }}{% endfor %}{{ '<|bot|>' if add_generation_prompt }}"
+        "{{ m.content }}{{ eos_token if m.role != 'user' }}{% endfor %}"
+        "{{ '<|bot|>' if add_generation_prompt }}"
     )
     template = chatplate.load(model_folder(tmp_path, source, ["<s>", "</s>", "<|bot|>"], [], ["</s>"]))
     chat = [user("Q"), assistant("A")] * 3

@@ -106,7 +106,7 @@ def test_eos_is_added_where_the_template_has_no_stop_token(tmp_path):
     assert template.samples(CHAT)[1].text == "user: Q1\nassistant: A1\nuser: Q2\nassistant: A2</s>"
 
 
-@pytest.mark.parametrize(("header", "first"), [("<|go|>{{ m.role }}", ["</s>"]), ("", [])])
+@pytest.mark.parametrize(("header", "first"), [("<|go|>{{ m.role }}:", ["</s>"]), ("", [])])
 def test_an_empty_answer_that_has_no_end_does_not_take_in_the_next_turn(tmp_path, header, first):
     turn = (
         "{% if m.content %}<|go|>{{ m.role }}:{{ m.content }}{{ eos_token }}{% else %}"
@@ -132,7 +132,7 @@ def test_a_template_that_notices_the_trace_is_still_masked(tmp_path):
 
 
 def test_instructions_after_a_call_with_no_stop_token_are_not_trained(tmp_path):
-    calls = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% else %}{{ eos_token }}{% endfor %}"
+    calls = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% else %}</s>{% endfor %}"
     source = (
         "{{ tools | tojson }}{% for m in messages %}<|go|>{{ m.role }}:{{ m.content }}"
         + calls
