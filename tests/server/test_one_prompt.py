@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 import chatplate
 from chatplate.cli import main
-from chatplate.playground.session import Session
+from chatplate.playground.session import Session, Work
+from chatplate.playground.workspace import Workspace
 from tests.support.bodies import PROTOCOLS
 from tests.support.conversations import TIDE, assistant, call, system, user
 from tests.support.serving import StandIn, ask, serving
@@ -59,7 +60,8 @@ def test_one_body_gives_one_prompt_everywhere(server, route, case):
     more, expected = CASES[case]
     body, template = PROTOCOLS[route]({"model": "m", "messages": [HI], **more}), chatplate.Template(HARBOUR)
     assert ask(server, route, body).status == 200
-    previewed = Session(template).preview(HARBOUR, json.dumps(body))
+    workspace = Workspace(HARBOUR, dict.fromkeys(("template", "tokenizer", "dialect", "strict")))
+    previewed = Session(workspace).preview(Work(workspace.files, json.dumps(body)))
     prompts = {
         "library": template.render(body),
         "render": CliRunner().invoke(main, ["render", HARBOUR, "--input", "-"], json.dumps(body)).stdout,
