@@ -1,7 +1,7 @@
 """Parquet, in and out, a few megabytes at a time."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -86,9 +86,9 @@ class ParquetReader:
                 yield ParquetRows(first, batch)
 
 
-def table_of(records: list[dict[str, Any]], given: Any) -> Any:
+def table_of(rows: Iterable[dict[str, Any]], given: Any) -> Any:
     """A column that is kept from a Parquet file, whose schema is `given`, keeps its type if that is flat."""
-    arrow, columns = _arrow(), {}
+    arrow, records, columns = _arrow(), list(rows), {}
     for name in dict.fromkeys(key for record in records for key in record):
         kind = given.field(name).type if given and name in given.names else None
         if name in _TOKEN_COLUMNS:

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, islice
@@ -18,7 +18,7 @@ from chatplate.datasets.tally import Tally
 from chatplate.errors import Error
 from chatplate.files import utf8
 
-Pack = Callable[[list[Record]], Any]  # readies a batch's records for the writer; picklable
+Pack = Callable[[Iterable[Record]], Any]  # readies a batch's records for the writer; picklable
 
 
 class Done(NamedTuple):
@@ -63,18 +63,23 @@ def _cores() -> int:
 
 
 def _run(job: Job, batch: Batch, pack: Pack) -> Done:
-    records: list[Record] = []
     errors: list[tuple[int, str]] = []
     tally = Tally()
-    for number, row in batch.rows():
-        tally.read += 1
-        try:
-            records += records_of(job, number, row, tally)
-        except Error as error:
-            errors.append((number, str(error)))
-            tally.note("failed", number)
-    tally.written = len(records)
-    return Done(pack(records), errors, tally)
+
+    def records() -> Iterator[Record]:
+        """Row by row, as a batch's ids take far more memory as Python's integers than once packed."""
+        for number, row in batch.rows():
+            tally.read += 1
+            try:
+                some = records_of(job, number, row, tally)
+            except Error as error:
+                errors.append((number, str(error)))
+                tally.note("failed", number)
+            else:
+                tally.written += len(some)
+                yield from some
+
+    return Done(pack(records()), errors, tally)
 
 
 def records_of(job: Job, number: int, row: Any, tally: Tally) -> list[Record]:

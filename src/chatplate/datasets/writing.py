@@ -1,7 +1,7 @@
 """Where a data set's records go: JSON Lines, gzipped or not, or Parquet, as the output's name says."""
 
 import gzip
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
@@ -12,7 +12,7 @@ from chatplate.datasets.job import Record
 
 
 class Writer(NamedTuple):
-    pack: Callable[[list[Record]], Any]  # runs in a worker
+    pack: Callable[[Iterable[Record]], Any]  # runs in a worker
     write: Callable[[Any], object]  # takes what `pack` gave
 
 
@@ -30,10 +30,10 @@ def open_writer(file: BinaryIO, name: str, schema: Any = None) -> Iterator[Write
     file.flush()
 
 
-def json_lines(records: list[Record]) -> bytes:
+def json_lines(records: Iterable[Record]) -> bytes:
     return msgspec.json.Encoder().encode_lines(records)
 
 
-def _gzipped(records: list[Record]) -> bytes:
+def _gzipped(records: Iterable[Record]) -> bytes:
     """Each batch is a member of its own, so the workers share the compressing. Readers join members."""
     return gzip.compress(json_lines(records), compresslevel=6, mtime=0)
