@@ -195,6 +195,10 @@ def test_a_failed_result_and_a_document_are_text():
     assert question["content"] == parts("Log", "Calm.", "Tides", "almanac", "High.", "tide")
 
 
+def test_a_prefill_of_one_text_part_is_a_string():
+    assert decode({"messages": [ASK, assistant(parts("One,"))]}).messages == [ASK, assistant("One,")]
+
+
 def test_rows_of_data_sets_are_not_taken_for_other_protocols():
     with pytest.raises(MessageError, match="expected a list of messages"):
         decode({"instruction": "Translate.", "input": "Hei", "output": "Hi"})

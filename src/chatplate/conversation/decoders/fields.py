@@ -204,6 +204,10 @@ def request_of(
     if intent == "reply":
         if continued is None:
             continued = prompted is None and is_prefill(messages)
+            match messages[-1] if continued else None:
+                # As in the other protocols. Qwen3-Omni starts a reply given in parts otherwise than a string.
+                case {"content": [{"type": "text", "text": str(text)}]} as prefill:
+                    messages = [*messages[:-1], {**prefill, "content": text}]
         prompted = not continued if prompted is None else prompted
     return Request(
         messages,
