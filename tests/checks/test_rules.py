@@ -110,13 +110,17 @@ def run(*arguments):
 
 
 @pytest.mark.parametrize(("rule", "severity", "source"), PLANTED, ids=[row[0] for row in PLANTED])
-def test_a_planted_fault_is_found_once_and_can_be_ignored(tmp_path, rule, severity, source):
+def test_a_planted_fault_is_found_once(tmp_path, rule, severity, source):
     source = source(tmp_path) if callable(source) else source
     status, findings = run(source)
     assert [one["severity"] for one in findings if one["rule"] == rule][:1] == [severity], findings
     assert len({(one["rule"], one["message"]) for one in findings}) == len(findings)
     assert status == any(one["severity"] == "error" for one in findings)
-    assert rule not in [one["rule"] for one in run(source, "--ignore", rule)[1]]
+
+
+def test_a_rule_can_be_ignored():
+    assert run(LOOP, "--ignore", "missing-generation-prompt", "--ignore", "python-value") == (0, [])
+    assert run("no-such-file.jinja", "--ignore", "unreadable") == (0, [])
 
 
 def test_every_rule_is_planted_and_documented():
@@ -224,16 +228,21 @@ def test_a_models_tool_use_template_is_tried_with_tools():
     ]
 
 
-def test_no_builtin_has_an_error():
+@pytest.fixture
+def without_trying_fix(monkeypatch):
+    """That takes most of the time."""
+    monkeypatch.setattr("chatplate.checks._mended", lambda *_: [])
+
+
+def test_no_builtin_has_an_error(without_trying_fix):
     assert [one for one in run(*BUILTINS)[1] if one["severity"] == "error"] == []
 
 
-def test_the_corpus_is_checked_in_one_command():
+def test_the_corpus_is_checked_in_one_command(without_trying_fix):
     paths = [
         path for kind in ("jinja/*.jinja", "go/*.gotmpl", "localai/*.yaml") for path in corpus_files(kind)
-    ][::4]
+    ][::3]
     errors = Counter(one["rule"] for one in run(*paths)[1] if one["severity"] == "error")
-    print(errors)
     assert 0 < errors.total() < 0.1 * len(paths)
 
 

@@ -14,7 +14,6 @@ from chatplate.loading.usable import require_usable
 from chatplate.model import Model, TemplateCopy
 from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import JinjaScript
-from chatplate.repair import repair
 from chatplate.template import Template
 
 __all__ = ["RULES", "Difference", "Finding", "check", "diff", "finding_for", "require_rules"]
@@ -139,6 +138,8 @@ def _in_template(template: Template, needs_tools: bool = False, may_fix: bool = 
 
 def _mended(found: list[Finding], template: Template, needs_tools: bool) -> list[Finding]:
     """Those that are gone when the template is repaired and checked again."""
+    from chatplate.repair import repair  # here, so that `diff` starts without it
+
     candidates = [finding for finding in found if finding.shapes or finding.rule in _OUTRIGHT_FAULTS]
     try:
         left = _faults(repair(template).template, needs_tools) if candidates else []

@@ -16,7 +16,6 @@ from chatplate.errors import (
     TemplateSyntaxError,
 )
 from chatplate.model import Model
-from chatplate.repair import as_meant
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -120,6 +119,8 @@ _RULE_OF = {
 
 def finding_for(error: Error, source: str = "", conversation: list[Message] | None = None) -> Finding:
     """For a template that could not be loaded or run. `source` is its text, if that is Jinja."""
+    from chatplate.repair import as_meant
+
     if not isinstance(error, TemplateError):
         return Finding.of(
             "not-a-template" if isinstance(error, NotATemplateError) else "unreadable", str(error)
