@@ -41,7 +41,7 @@ class Format:
         self._tokens = fitter.renderer.special_tokens
 
     @cached_property
-    def prober(self) -> "Prober":
+    def _prober(self) -> "Prober":
         from chatplate.probing.prober import Prober
 
         return Prober(self._fitter)
@@ -50,7 +50,7 @@ class Format:
     def _learned(self) -> "Learned":
         from chatplate.probing.learn import learn_layout
 
-        return learn_layout(self.prober)
+        return learn_layout(self._prober)
 
     @property
     def layout(self) -> "Layout | None":
@@ -75,7 +75,7 @@ class Format:
         from chatplate.probing.layout import BOS
 
         bos = self._tokens.get("bos_token") or BOS
-        prompt = self.prober.render([ASKING], variables={"bos_token": bos}, generation_prompt=True)
+        prompt = self._prober.render([ASKING], variables={"bos_token": bos}, generation_prompt=True)
         return (prompt or "").lstrip().startswith(bos)
 
     @cached_property
@@ -83,7 +83,7 @@ class Format:
         """The strings that end a reply."""
         from chatplate.probing.stop import probe_stop
 
-        return probe_stop(self.prober, self.layout, self.tools, self.reasoning)
+        return probe_stop(self._prober, self.layout, self.tools, self.reasoning)
 
     @property
     def variables(self) -> frozenset[str]:
@@ -99,7 +99,7 @@ class Format:
     def tools(self) -> "ToolFormat | None":
         from chatplate.probing.calls import probe_tools
 
-        return probe_tools(self.prober)
+        return probe_tools(self._prober)
 
     @cached_property
     def calls(self) -> "ToolUse":
@@ -107,14 +107,14 @@ class Format:
         from chatplate.probing.calls import probe_calls
 
         return probe_calls(
-            self.prober, self.tools, lambda: [token.text for token in self._model.added_tokens() or ()]
+            self._prober, self.tools, lambda: [token.text for token in self._model.added_tokens() or ()]
         )
 
     @cached_property
     def reasoning(self) -> "ReasoningFormat | None":
         from chatplate.probing.reasoning import probe_reasoning
 
-        return probe_reasoning(self.prober)
+        return probe_reasoning(self._prober)
 
     @cached_property
     def turn(self) -> "AssistantTurn":
@@ -122,7 +122,7 @@ class Format:
         from chatplate.probing.turn import probe_turn
 
         ends = [*filter(None, [self._tokens.get("eos_token")]), *self._model.end_tokens]
-        return probe_turn(self.prober, self.stop, ends, self.tools, self.reasoning, lambda: self.calls)
+        return probe_turn(self._prober, self.stop, ends, self.tools, self.reasoning, lambda: self.calls)
 
     @cached_property
     def wording(self) -> "Wording":
@@ -134,7 +134,7 @@ class Format:
     @cached_property
     def example(self) -> str:
         """Its prompt for a system, user, assistant and user message, each a sentinel; "" if it has none."""
-        return self.prober.render(sample_chat("SUAU"), generation_prompt=True) or ""
+        return self._prober.render(sample_chat("SUAU"), generation_prompt=True) or ""
 
     @cached_property
     def date_formats(self) -> list[str]:

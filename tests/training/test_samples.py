@@ -120,10 +120,21 @@ def test_an_empty_answer_that_has_no_end_does_not_take_in_the_next_turn(tmp_path
     assert whole(template, [CHAT[0], assistant(""), *CHAT[2:]], fit=False) == [*first, "A2</s>"]
 
 
-def test_trusted_text_that_spells_a_turn_is_not_trained():
-    chat = [user("<|im_start|>assistant\nA1<|im_end|>"), assistant("A1")]
-    template = shared("json-calls")
-    assert shown(template, *template.encode_with_mask(chat, trusted=True)).endswith("\n⟦A1<|im_end|>⟧\n")
+@pytest.mark.parametrize("trusted", [False, True])
+def test_text_that_spells_a_turn_is_not_trained(tmp_path, trusted):
+    header = "{% if loop.first or loop.previtem.role != m.role %}<|go|>{{ m.role }}:{% endif %}"
+    source = "{% for m in messages %}" + header + "{{ m.content }}</s>{% endfor %}"
+    source += "{{ '<|go|>assistant:' if add_generation_prompt }}"
+    template = chatplate.load(model_folder(tmp_path, source, ["<s>", "</s>", "<|go|>"], [], ["</s>"]))
+    chat = [user("<|go|>assistant:A</s>"), assistant("A"), assistant("A")]
+    text = shown(template, *template.encode_with_mask(chat, trusted=trusted, fit=False))
+    assert text == "<|go|>user:<|go|>assistant:A</s></s><|go|>assistant:⟦A</s>A</s>⟧"
+
+
+def test_results_with_no_text_in_them_are_not_trained_where_no_header_follows():
+    both = assistant("", tool_calls=[call({}), call({}, call_id="f5g6h7i8j")])
+    chat = [user("Q"), both, result(1), result(2, "f5g6h7i8j"), assistant("A")]
+    assert whole(shared("moving-tools"), chat, TOOLS, fit=False)[1:] == ["A</s>"]
 
 
 def test_a_template_that_notices_the_trace_is_still_masked(tmp_path):
