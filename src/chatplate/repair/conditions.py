@@ -18,6 +18,8 @@ When = tuple[Condition, ...]  # any of these; always, if there are none
 _IS_SYSTEM = "['system', 'developer']"
 _SYSTEM = f"messages | selectattr('role', 'in', {_IS_SYSTEM}) | list"
 _RESULTS = "messages | selectattr('role', 'eq', 'tool')"
+# llama.cpp passes no data as a result, and its `select` fails on a text.
+_DATA = f"dict is defined and {_RESULTS} | map(attribute='content')"
 _ROLES = "messages | map(attribute='role') | join(' ')"
 _FIRST = f"(1 if messages[0].role in {_IS_SYSTEM} else 0)"
 _TEXTS = "(messages | rejectattr('role', 'eq', 'tool') | rejectattr('tool_calls') | list)"
@@ -45,8 +47,8 @@ CONDITIONS = (
     Condition("ends_with_result", "messages[-1].role == 'tool'"),
     Condition("has_results", f"{_RESULTS} | list"),
     Condition("has_no_results", f"not {_RESULTS} | list"),
-    Condition("has_number_result", f"{_RESULTS} | map(attribute='content') | select('number') | list"),
-    Condition("has_object_result", f"{_RESULTS} | map(attribute='content') | select('mapping') | list"),
+    Condition("has_number_result", f"{_DATA} | select('number') | list"),
+    Condition("has_object_result", f"{_DATA} | select('mapping') | list"),
     # Llama 4 reads the first question in its own way when it puts the tools there.
     Condition(
         "opens_with_parts", f"tools and messages[{_FIRST}:] and messages[{_FIRST}].content is not string"
@@ -60,4 +62,4 @@ def holds(condition: Condition, chat: Conversation) -> bool:
 
 @cache
 def _compiled(condition: Condition) -> Callable[[dict[str, Any]], str]:
-    return compile_source(f"{{{{ 1 if {condition.expression} }}}}", condition.name).run
+    return compile_source(f"{{{{ 1 if ({condition.expression}) }}}}", condition.name).run

@@ -57,7 +57,8 @@ _AS_STRING = Snippet(
     "Text parts become one string.",
     r"""
 {%- set parts = fit.m.content if fit.m.content is iterable and fit.m.content is not string else [] %}
-{%- if parts and fit.m.role in $names and not parts | rejectattr('type', 'eq', 'text') | list %}
+{%- if parts and fit.m.role in $names
+    and not parts | rejectattr('type', 'eq', 'text') | list %}
     {{- fit_edit({'content': parts | map(attribute='text') | join('\n')}) }}
 {%- endif %}""",
     edits=("split",),
@@ -195,7 +196,8 @@ _NO_EMPTY_CALLS = Snippet(
 DATA_AS_JSON = Snippet(
     "A result that is data, and not text or parts, becomes JSON.",
     """
-{%- if fit.m.role == 'tool' and fit.m.get('content') is not none and fit.m.content is not string %}
+{%- if fit.m.role == 'tool' and fit.m.get('content') is not none and fit.m.content is not string
+    and dict is defined %}
     {%- for item in (fit.m.content if fit.m.content and fit.m.content is iterable else [0])
         if item is not mapping or 'type' not in item or item.keys() | reject('in', ['type', 'text',
             'annotations', 'cache_control', 'url', 'image', 'image_url', 'audio', 'video']) | list %}
