@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from chatplate.conversion import renderers
-from chatplate.conversion.cases import CASES, REASONING_CASES, TOOL_CASES
+from chatplate.conversion.cases import CASES, REASONING_CASES, SWITCHED_TOOL_CASES, TOOL_CASES
 from tests.support import servers
 from tests.support.models import tiny_gguf
 
@@ -39,7 +39,11 @@ def record(ollama, folder):
     tiny_gguf(folder / "renderers.gguf")
     (folder / "Modelfile").write_text("FROM ./renderers.gguf")
     ollama.create("renderers", folder / "Modelfile")
-    cases = [(case, think) for case in (*CASES, *TOOL_CASES, *REASONING_CASES) for think in (True, False)]
+    cases = [
+        (case, think)
+        for case in (*CASES, *TOOL_CASES, *SWITCHED_TOOL_CASES, *REASONING_CASES)
+        for think in (True, False)
+    ]
     table = {"cases": [renderers.key_of(*case) for case in cases], "renderers": {}}
     for name, (parser, since) in KNOWN.items():
         model = {"model": f"renderer-{name}", "stream": False}

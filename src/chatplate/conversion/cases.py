@@ -92,6 +92,15 @@ _NESTED = _tool(
     side={"type": "string", "description": "Which.", "enum": ["port", "starboard"]},
 )
 TOOL_CASES += (Case("tools", "a list or an enum in a schema", plain_conversation([_U], [_NESTED])),)
+SWITCHED_TOOL_CASES = tuple(
+    Case(
+        "tools",
+        f"a result with thinking {state}",
+        plain_conversation([_U, CALLING, _RESULT], TOOLS),
+        state == "on",
+    )
+    for state in ("on", "off")
+)
 REASONING_CASES = (
     Case("reasoning", "an earlier answer's reasoning", plain_conversation([_U, {**_A, **_THOUGHT}, _U2])),
     *(
@@ -105,7 +114,9 @@ REASONING_CASES = (
 def cases_for(template: Template) -> list[Case]:
     """Those of the areas that the template has."""
     use, reasoning = template.tool_format.calls, template.format.reasoning
-    cases = [*CASES, *(TOOL_CASES if use.lists_tools or use.writes_calls else ())]
+    cases = list(CASES)
+    if use.lists_tools or use.writes_calls:
+        cases += TOOL_CASES + SWITCHED_TOOL_CASES * bool(reasoning and reasoning.switch)
     sought = template.format.wording.sought
     if reasoning:
         cases += REASONING_CASES if reasoning.switch else REASONING_CASES[:1]
