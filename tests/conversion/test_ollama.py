@@ -274,10 +274,11 @@ def test_the_recorded_renderers_are_ollamas(ollama, folder):
 
 
 def test_a_renderer_is_named_for_a_template_that_behaves_as_it_does(ollama, folder):
-    (source,) = corpus_texts("jinja/llamacpp__Qwen3.5-4B.jinja").values()
-    assert "\nRENDERER qwen3.5\n" in create(ollama, folder, source).text
-    assert ollama.prompt("converted", HISTORY, tools=[TOOL]) == theirs(source, HISTORY, tools=[TOOL])
-    assert "RENDERER" not in create(ollama, folder, source.replace("# Tools", "# Helpers")).text
+    (source,) = corpus_texts("jinja/llamacpp__google-gemma-4-31B-it.jinja").values()
+    assert "\nRENDERER gemma4-large\n" in create(ollama, folder, source).text
+    expected = theirs(source, HISTORY, THINKING, tools=[TOOL])
+    assert ollama.prompt("converted", HISTORY, tools=[TOOL]) == f"<bos>{expected}"
+    assert "RENDERER" not in create(ollama, folder, source.replace("declaration:", "function:")).text
 
 
 def test_an_inherited_renderer_is_what_the_proof_judges(ollama, folder, monkeypatch):

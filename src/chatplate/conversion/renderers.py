@@ -93,7 +93,7 @@ def closest_renderer(template: Template, settings: Settings, usual: str = "") ->
         if any(one.is_fatal for one in wrong):
             return True, True, 0, name != usual
         breaks_tools = any(one.area == "tools" and not one.by_engine for one in wrong)
-        return False, breaks_tools, 0 if breaks_tools else len(wrong), name != usual
+        return False, breaks_tools, len(wrong), name != usual
 
     known = [name for name, entry in table["renderers"].items() if settings.has(tuple(entry["since"]))]
     name = min(known, key=rank, default="")
