@@ -1,5 +1,7 @@
 """The sizes of templates, values and YAML in docs/limits.md, just under each and far over."""
 
+import json
+
 import pytest
 
 import chatplate
@@ -59,12 +61,13 @@ def test_just_under_works_and_far_over_is_refused(name):
         attempt(10 * size)
 
 
-def test_arguments_that_are_nested_too_deeply_stay_content():
+def test_arguments_that_are_nested_too_deeply_make_a_broken_call():
     def parsed(depth):
         arguments = '{"a": ' + "[" * depth + "]" * depth + "}"
-        return chatplate.Template(HARBOUR).parse(
-            f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'
-        )
+        reply = f'<tool_call>{{"name": "f", "arguments": {arguments}}}</tool_call>'
+        return chatplate.Template(HARBOUR).parse(reply)["tool_calls"][0]["function"]["arguments"]
 
-    assert "tool_calls" in parsed(95)
-    assert parsed(100_000)["content"].count("[") == 100_000
+    assert list(json.loads(parsed(95))) == ["a"]
+    assert parsed(100_000).count("[") == 100_000
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(parsed(150))
