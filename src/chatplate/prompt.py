@@ -114,7 +114,7 @@ class Prompt:
         """A parser for one reply to this prompt."""
         from chatplate.replies import ReplyParser
 
-        return ReplyParser(self.format, self.text, self.request.tools or [], self.stop)
+        return ReplyParser(self.format, self.text, self.fitted.given.tools or [], self.stop)
 
     # Tokens.
 

@@ -62,6 +62,20 @@ def test_a_result_gets_its_name_from_the_reply():
         added(shared("channels"), "<|call|>", [answer], TOOLS)
 
 
+def test_a_function_can_be_a_tool():
+    def wind(days: int):
+        """The wind.
+
+        Args:
+            days: How many.
+        """
+
+    template, reply = shared("bare-json"), '{"name": "wind", "parameters": {"days": 2}}<|eot_id|>'
+    assert '"Calm"' in added(template, reply, [{"role": "tool", "content": "Calm"}], [wind])
+    [made] = template.prompt(ASK, [wind]).parser().parse(reply)["tool_calls"]
+    assert made["function"] == {"name": "wind", "arguments": '{"days": 2}'}
+
+
 def test_a_results_text_is_no_token_and_variables_reach_the_prompt():
     template = shared("dropped-reasoning")
     reply = sampled(template, JSON_CALL + "<|im_end|>")

@@ -8,7 +8,7 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from chatplate.conversation import Message, listed, plain_message
-from chatplate.conversation.samples import ANSWERING, ASKING, NAMES, RESULTS, TOOLS, calling
+from chatplate.conversation.samples import ANSWERING, ASKING, NAMES, RESULTS, calling
 from chatplate.errors import MessageError
 from chatplate.probing.markers import atoms
 from chatplate.prompt import Prompt
@@ -80,7 +80,7 @@ def _calling(calls: list[tuple[str | None, str]]) -> Message:
 
 
 def _calls_in(first: Prompt, reply: str) -> list[dict[str, Any]]:
-    parser = ReplyParser(first.format, first.text, first.request.tools or TOOLS, first.stop)
+    parser = ReplyParser(first.format, first.text, first.fitted.given.tools, first.stop)
     return parser.parse(reply).get("tool_calls") or []
 
 
