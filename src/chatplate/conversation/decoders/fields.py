@@ -205,9 +205,9 @@ def request_of(
         if continued is None:
             continued = prompted is None and is_prefill(messages)
             match messages[-1] if continued else None:
-                # As in the other protocols. Qwen3-Omni starts a reply given in parts otherwise than a string.
-                case {"content": [{"type": "text", "text": str(text)}]} as prefill:
-                    messages = [*messages[:-1], {**prefill, "content": text}]
+                # As in the other protocols. One of Llama 4's templates trims a part, but not a string.
+                case {"content": [{"type": "text", "text": str(text)}]}:
+                    messages = [*messages[:-1], {**messages[-1], "content": text}]
         prompted = not continued if prompted is None else prompted
     return Request(
         messages,
