@@ -8,6 +8,7 @@ import pytest
 import chatplate
 from chatplate.model import Model
 from chatplate.repair import unescaped
+from chatplate.repair.source import without_mutation
 from tests.support.conversations import assistant, system, user
 from tests.support.reference import SPECIAL_TOKENS, transformers_render
 
@@ -105,3 +106,9 @@ def test_bad_arguments_are_named():
         chatplate.fix(TURNS)
     with pytest.raises(chatplate.Error, match="'ollama' is not a target of fix"):
         chatplate.fix(chatplate.Template(TURNS), target="ollama")
+
+
+@pytest.mark.parametrize("junk", ["{{", "{%'", "{#", "{{\\'"])
+def test_text_that_only_looks_like_tags_is_passed_over(junk):
+    source = TURNS + "{% raw %}" + junk * 100_000 + "{% endraw %}"
+    assert without_mutation(source) == (source, [])

@@ -10,10 +10,11 @@ from chatplate.engine.parsing import parse
 
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/nrt]))+')
 
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# The end of the text closes anything, so that no stretch is scanned twice.
+_STRING = r"""'(?:[^'\\]|\\.?)*+(?:'|\Z)|"(?:[^"\\]|\\.?)*+(?:"|\Z)"""
+_CODE = rf"""((?:{_STRING}|[^'"])*?)"""
 _TAG = re.compile(
-    rf"\{{#.*?#\}}|(\{{%[-+]?)((?:{_STRING}|[^'\"])*?)([-+]?%\}})|(\{{\{{-?)((?:{_STRING}|[^'\"])*?)(-?\}}\}})",
-    re.S,
+    rf"\{{#.*?(?:#\}}|\Z)|(\{{%[-+]?){_CODE}([-+]?%\}}|\Z)|(\{{\{{-?){_CODE}(-?\}}\}}|\Z)", re.S
 )
 _CHANGE = re.compile(
     r"\s*set\s+(?P<result>[\w.]+)\s*=\s*(?P<target>\w+(?:\.\w+)?)\.(?P<method>append|extend|insert|pop|update)"
