@@ -47,11 +47,6 @@ def _view(
     return method
 
 
-def _text(prompt: Prompt) -> str:
-    """The prompt's text. With `fit=False` it is transformers', byte for byte."""
-    return prompt.text
-
-
 class Prepared(NamedTuple):
     chat: Conversation
     changes: tuple[Change, ...]
@@ -193,7 +188,22 @@ class Template:
                     warnings.warn(change.description, stacklevel=3)
         return prompt
 
-    render = _view(prompt, _text)
+    def render(
+        self,
+        messages: Iterable[Any] | Mapping[str, Any] | Request,
+        tools: Iterable[Any] | None = None,
+        documents: Iterable[Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | str = False,
+        fit: bool = True,
+        trusted: bool = False,
+    ) -> str:
+        """The prompt's text. With `fit=False` it is transformers', byte for byte."""
+        return self.prompt(
+            messages, tools, documents, variables, add_generation_prompt, continue_final_message, fit, trusted
+        ).text
+
     prepare = _view(prompt, _fitted)
     encode = _view(prompt, _ids)
     segments = _view(prompt, _segments)

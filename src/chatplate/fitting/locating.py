@@ -72,12 +72,24 @@ def ends(
         found.append(data_end(content, prompt, start, anywhere))
     for call in message.get("tool_calls", ()):
         function = function_of(call)
-        name = prompt.find(function["name"], start, start + _NEAR) + 1 or locate(
-            function["name"], prompt, start, anywhere
-        )
-        end = data_end(function.get("arguments"), prompt, start, anywhere) if name >= 0 else MISSING
-        found.append(end if end < 0 else (start := max(name, end)))
+        name, arguments = function["name"], function.get("arguments")
+        place = prompt.find(name, start, start + _NEAR) + 1
+        if place and type(arguments) is dict and _are_in(arguments, prompt[place : place + _NEAR]):
+            start = end = place
+        else:
+            place = place or locate(name, prompt, start, anywhere)
+            end = data_end(arguments, prompt, start, anywhere) if place >= 0 else MISSING
+            if end >= 0:
+                start = end = max(place, end)
+        found.append(end)
     return found
+
+
+def _are_in(arguments: dict[str, Any], text: str) -> bool:
+    """`data_end`'s answer for most calls, whose few keys and values stand unescaped after the name."""
+    texts: list[str] = []
+    _collect(arguments, texts)
+    return all(map(text.__contains__, texts))
 
 
 def _last(found: list[int], start: int) -> int:

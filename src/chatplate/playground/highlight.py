@@ -1,7 +1,7 @@
 """Colours for a template's text."""
 
 from pygments.lexers.templates import DjangoLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 
 _LONGEST = 200_000  # characters: a longer text stays plain
 # Go's actions are near enough to Jinja's expressions.
@@ -21,7 +21,7 @@ def highlighted(text: str) -> list[list[tuple[str, str]]]:
     """For each line, its pieces of text, each with a class."""
     lines: list[list[tuple[str, str]]] = [[]]
     for _, token, value in _LEXER.get_tokens_unprocessed(text[:_LONGEST]):
-        kind = next((name for family, name in _CLASSES if token in family), "")
+        kind = next((name for family, name in _CLASSES if is_token_subtype(token, family)), "")
         for number, piece in enumerate(value.split("\n")):
             if number:
                 lines.append([])
