@@ -8,4 +8,4 @@ resources:
   - serve.yaml
 images:
   - name: chatplate
-    newTag: 0.1.0
+    newTag: 0.2.0
