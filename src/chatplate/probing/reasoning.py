@@ -24,7 +24,7 @@ _USUAL_TAGS = (
     ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),  # Apriel
 )
 # What models write around reasoning and their templates do not, by a marker in the template's source.
-_HABITS: dict[str, dict[str, tuple[str, ...]]] = {
+_MODELS_ALSO_WRITE: dict[str, dict[str, Any]] = {
     "<response></response>": {"answer_openers": ("<response>",), "strays": ("</response>",)},  # Granite 3.3
     "[END FINAL RESPONSE]": {"strays": ("[END FINAL RESPONSE]",)},  # Apriel
     "<|extra_4|>": {"answer_openers": ("<answer>",), "strays": ("</answer>",)},  # Hunyuan
@@ -117,7 +117,7 @@ def probe_reasoning(prober: Prober) -> ReasoningFormat | None:
         empty=_empty_block(plain, *tags),
         opened=ReasoningFormat(*tags).is_open_after(prompt),
         switch=switch,
-        **next((habits for marker, habits in _HABITS.items() if marker in source), {}),
+        **next((more for marker, more in _MODELS_ALSO_WRITE.items() if marker in source), {}),
     )
 
 
