@@ -34,6 +34,18 @@ def test_llama_server_gives_the_same_prompts_and_detects_no_less(name, training,
     assert before.detected <= after.detected
 
 
+def test_llama_server_gets_parts_where_the_template_loops_over_a_string(tmp_path):
+    source = (
+        "{% for m in messages %}{% for part in m.content %}{{ '[IMG]' if part.type == 'image' }}{% endfor %}"
+        "{{ m.role }}: {{ m.content if m.content is string else m.content[0].text }};{% endfor %}"
+        "{{ 'assistant: ' if add_generation_prompt }}"
+    )
+    text = repaired_text(chatplate.Template(source))
+    with servers.llama_server(tiny_gguf(tmp_path / "tiny.gguf", text), "--no-warmup") as url:
+        answer = servers.post(f"{url}/apply-template", {"messages": repairs.SHAPES["user parts"].messages})
+    assert answer["prompt"] == "user: First half\nSecond half;assistant: "
+
+
 def test_llama_server_tests_each_condition_as_we_do(tmp_path):
     tests = (
         f"{{% if n == {n} %}}{{{{ 1 if ({one.expression}) else 0 }}}}{{% endif %}}"

@@ -5,6 +5,8 @@ from functools import cache
 from math import inf
 from typing import NamedTuple
 
+from jinja2 import nodes
+
 from chatplate.conversation import Conversation
 from chatplate.errors import Error, LimitError
 from chatplate.fitting import rules
@@ -13,7 +15,7 @@ from chatplate.repair.cases import MEDIA, Case
 from chatplate.repair.conditions import CONDITIONS, When, holds
 from chatplate.repair.emulated import JSON_CALLS, emulation_snippet
 from chatplate.repair.prelude import Repair
-from chatplate.repair.snippets import NO_MEDIA, SNIPPETS, TAG_AS_TEXT
+from chatplate.repair.snippets import NO_MEDIA, PARTS_FOR_LLAMA, SNIPPETS, TAG_AS_TEXT
 from chatplate.replies.emulation import emulation_steps
 from chatplate.variant import Variant
 
@@ -59,7 +61,9 @@ class Chooser:
         # Fitting makes this rule anew for each chat, so it is known only by its name.
         tags = [Repair(TAG_AS_TEXT)] * any(rule.name == rules.EMPTY_REASONING.name for rule in used)
         repairs = [Repair(*snippets[rule], when, rule in self._emulation) for rule, when in chosen.items()]
-        return media + repairs + tags
+        tree = self._variant.renderer.program.tree
+        wraps = bool(repairs) and rules.AS_PARTS["user"] not in chosen and _loops_over_every_content(tree)
+        return media + repairs + tags + [Repair(PARTS_FOR_LLAMA)] * wraps
 
     def _expect(self, case: Case) -> Expected:
         chat = case.chat
@@ -143,6 +147,18 @@ class Chooser:
             return False
         later = tuple(step for step in steps if step not in earlier)
         return render(self._variant, apply(later, after)) != one.fitted
+
+
+def _loops_over_every_content(tree: nodes.Template) -> bool:
+    """With no test before it, as where Llama 3.2 looks for images."""
+    loops = [inner for outer in tree.body if isinstance(outer, nodes.For) for inner in outer.body]
+    return any(
+        loop.iter.attr == "content"
+        if isinstance(loop.iter, nodes.Getattr)
+        else isinstance(loop.iter, nodes.Getitem) and loop.iter.arg == nodes.Const("content")
+        for loop in loops
+        if isinstance(loop, nodes.For)
+    )
 
 
 def render(variant: Variant, chat: Conversation) -> str | None:

@@ -71,6 +71,14 @@ _AS_PARTS = Snippet(
 {%- endif %}""",
     edits=("blank", "split"),
 )
+PARTS_FOR_LLAMA = Snippet(
+    "The template loops over every content, which llama.cpp cannot do with a string.",
+    """
+{%- if dict is not defined and fit.m.content is string %}
+    {{- fit_edit({'content': [{'type': 'text', 'text': fit.m.content}]}) }}
+{%- endif %}""",
+    edits=("blank", "split"),
+)
 _EMPTY_CONTENT = Snippet(
     "Missing content becomes empty.",
     "{%- if fit.m.get('content') is none %}{{ fit_edit({'content': ''}) }}{% endif %}",
