@@ -81,6 +81,14 @@ def test_a_call_and_its_result_get_the_same_short_id():
     assert rendered("moving-tools", chat, tools=[TIDE]).count('"789abcdef"') == 2
 
 
+@pytest.mark.parametrize("name", ["bare-json", "no-system"])
+def test_an_empty_part_beside_a_call_is_no_text(name):
+    """vLLM passes "" in that form to a template that loops over content."""
+    asking, calling, answer = repairs.CALLING.messages
+    chats = ([asking, {**calling, "content": content}, answer] for content in ("", parts("")))
+    assert len({rendered(name, chat, tools=[TIDE]) for chat in chats}) == 1
+
+
 def test_a_mention_of_the_closing_tag_is_kept():
     chat = [user("How?"), assistant("Keep: the </think> tag ends it."), user("Why?")]
     source = (

@@ -46,7 +46,8 @@ ARGUMENTS
         {%- endfor %}
         {{- CLOSING }}
     {%- endset %}
-    {{- fit_edit({}, 'tool_calls') }}
+    {%- set is_blank = fit.m.content == [{'type': 'text', 'text': ''}] %}
+    {{- fit_edit({'content': ''} if is_blank else {}, 'tool_calls') }}
     {%- set fit.out = fit.out + [fit.m] %}
     {%- set fit.m = {'content': text | trim} %}
     {{- fit_merge() }}

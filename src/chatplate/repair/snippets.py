@@ -309,10 +309,12 @@ _STRING_ARGUMENTS = Snippet(
     "{%- set arguments = arguments if arguments is string else arguments | tojson %}",
     "call",
 )
+# vLLM may pass empty content as one empty part.
 _TEXT_APART = Snippet(
     "Text beside calls gets a turn of its own.",
     """
-{%- if fit.m.tool_calls and fit.m.content and (fit.m.content is not string or fit.m.content | trim) %}
+{%- if fit.m.tool_calls and fit.m.content
+    and (fit.m.content if fit.m.content is string else fit.m.content | map(attribute='text') | join) | trim %}
     {%- set fit.out = fit.out + [{'role': 'assistant', 'content': fit.m.content, 'fit_goes_on': true}] %}
     {{- fit_edit({}, 'content') }}
 {%- endif %}""",
