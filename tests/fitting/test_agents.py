@@ -135,3 +135,27 @@ def test_no_result_depends_on_earlier_calls():
     used.render([U, CALL, result("ok", name="search")])
     messages = [U, CALL, result("ok", name="python")]
     assert "ok" in used.render(messages) == chatplate.Template(source).render(messages)
+
+
+def test_an_answer_that_shows_a_tag_is_kept_when_the_user_quotes_it():
+    text = "The </think> tag ends it."
+    assert real(QWEN3).render([U, say("assistant", text), say("user", text)]).count(text) == 2
+
+
+PORT = {"type": "object", "properties": {"port": {"type": "string", "enum": ["Oslo"]}}}
+
+
+@pytest.mark.parametrize("name", [GEMMA, GPT_OSS, "NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"parameters": {"$ref": "#/$defs/Port", "$defs": {"Port": PORT}}},
+        {"parameters": {"type": "object", "anyOf": [PORT, {"type": "object"}]}},
+        {"parameters": {"properties": {"ports": {"type": "object", "additionalProperties": PORT}}}},
+        {"parameters": {"properties": {"pair": {"type": "array", "items": [PORT, PORT]}}}},
+        {"input_schema": PORT},
+    ],
+)
+def test_no_kind_of_schema_is_lost(name, fields):
+    function = {"name": "tide", "description": "The tide.", **fields}
+    assert "Oslo" in real(name).render([U], [{"type": "function", "function": function}])

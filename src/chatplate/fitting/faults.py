@@ -115,7 +115,7 @@ class Checker:
             end = max([end, *found[-1:]])
 
     def _dropped_from_copy(self, given: Conversation, steps: Steps) -> Fault | None:
-        copy = _SentinelCopy(given)
+        copy = _SentinelCopy(given, self.delimiters)
         # A template that fails on the copy wants certain words, and the real prompt has the last say.
         if not copy.places or (prompt := self.render(apply(steps, copy.chat))) is None:
             return None
@@ -162,10 +162,11 @@ class Checker:
 class _SentinelCopy:
     """Finding "ok" in a prompt proves nothing, nor does finding a name or a text that the chat holds twice.
 
-    So in this copy each name and text ends with a sentinel.
+    So in this copy each name and text ends with a sentinel, and one stands before a tag in an answer.
     """
 
-    def __init__(self, chat: Conversation) -> None:
+    def __init__(self, chat: Conversation, delimiters: Delimiters) -> None:
+        self._delimiters = delimiters
         self.places: dict[int, tuple[int | None, str]] = {}  # by sentinel: the message's index, and the part
         messages = [self._message(message, index) for index, message in enumerate(checked_messages(chat))]
         self.chat = chat.with_messages([*messages, *chat.messages[len(messages) :]])
@@ -181,12 +182,22 @@ class _SentinelCopy:
                 for part in message["content"]
             ]
         elif "content" in message:
-            copy["content"] = self._mark(message["content"], index, "content")
+            copy["content"] = self._mark(self._before_tags(message, index), index, "content")
         if calls := message.get("tool_calls"):
             copy["tool_calls"] = [
                 self._named(call, index, f"tool_calls[{n}]") for n, call in enumerate(calls)
             ]
         return copy
+
+    def _before_tags(self, message: Message, index: int) -> Any:
+        """Qwen3 keeps only what follows an answer's `</think>`, and the user may have quoted the rest."""
+        if message["role"] != "assistant" or type(text := message["content"]) is not str:
+            return message["content"]
+        answer = self._delimiters.split_reasoning(text)[1]
+        cut = min((answer.find(tag) for tag in self._delimiters.tags if tag in answer), default=0)
+        word = re.search(r"[^\W_]+(?=\s)", answer[:cut])
+        end = len(text) - len(answer) + (word.end() if word else 0)
+        return self._mark(text[:end], index, "content") + text[end:] if word else text
 
     def _named(self, item: dict[str, Any], index: int | None, place: str) -> dict[str, Any]:
         name = function_of(item).get("name")

@@ -11,14 +11,14 @@ from chatplate.conversation.samples import TOOLS, sample_chat, sentinel
 from chatplate.fitting import rules
 from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Change, Fitted
-from chatplate.fitting.edits.tools import UNIONS, with_schema_notes
+from chatplate.fitting.edits.tools import UNIONS, parts_of, schema_of, with_schema_notes
 from chatplate.fitting.faults import Checker
 from chatplate.fitting.locating import data_end, locate
 
 # Keywords that say nothing of which values are right, or that a notation may show without naming them.
 _UNNAMED = frozenset(
-    "$defs $id $schema additionalProperties default definitions deprecated example examples items nullable "
-    "required strict title type x-order".split()
+    "$defs $id $schema default definitions deprecated example examples nullable required "
+    "strict title type x-order".split()
 )
 _KEYWORD_NAMES = frozenset({"description", "type", "properties", "required", "nullable"})
 
@@ -56,12 +56,11 @@ class Schemas:
         lost, prompt, start = {}, fitted.text, 0
         for number, tool in enumerate(fitted.chat.tools or ()):
             function = function_of(tool)
-            schema = function.get("parameters")
-            fields = schema.get("properties") if type(schema) is dict else None
+            schema = schema_of(function)
             # From the tool before, as its description may come before its name.
             names = [
                 name
-                for name, field in (fields.items() if type(fields) is dict else ())
+                for name, field in parts_of(schema).items()
                 if None in (signs := list(self._signs(name, field, schema)))
                 or data_end(signs, prompt, start, True) < 0
             ]
@@ -77,8 +76,9 @@ class Schemas:
             if key == "properties" and type(value) is dict:
                 for inner in value.items():
                     yield from self._signs(*inner, root)
-            elif key == "items":
-                yield from self._signs("", value, root)
+            elif key in ("items", "additionalProperties"):
+                for inner in value if type(value) is list else [value]:  # zod writes a tuple as a list
+                    yield from self._signs("", inner, root)
             elif key in UNIONS and type(value) is list:
                 yield "" if self._shows.get(key) else None
                 for option in value:
@@ -101,7 +101,9 @@ class Schemas:
             "minItems": 75319,
         }
         schema = {"type": "object", "properties": {"a": field}, "$defs": {"a": {"pattern": sentinel(2)}}}
-        return data_end([schema, sentinel(3)], self._prompt(schema), 0) >= 0
+        # Hermes 2 Pro writes all of one with properties, and nothing of one without.
+        schemas = schema, {"$ref": "#/$defs/a", "$defs": schema["$defs"]}
+        return all(data_end([one, sentinel(3)], self._prompt(one), 0) >= 0 for one in schemas)
 
     @cached_property
     def _shows(self) -> dict[str, bool]:

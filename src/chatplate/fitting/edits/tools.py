@@ -17,6 +17,19 @@ UNIONS = ("anyOf", "oneOf", "allOf")
 _MAX_INLINED = 256  # references, for each tool: a few that name each other twice would fill the memory
 
 
+def schema_of(function: Tool) -> Any:
+    return function.get("parameters") or function.get("input_schema") or {}
+
+
+def parts_of(schema: Any) -> dict[str, Any]:
+    """Each parameter's schema. Under "", what is said of all: pydantic gives a recursive model as a $ref."""
+    if type(schema) is not dict:
+        return {}
+    fields = schema.get("properties")
+    whole = {key: schema[key] for key in ("$ref", *UNIONS) if key in schema}
+    return {**(fields if type(fields) is dict else {}), **({"": whole} if whole else {})}
+
+
 def no_empty_lists(chat: Conversation) -> Conversation:
     return replace(chat, tools=chat.tools or None, documents=chat.documents or None)
 
@@ -36,7 +49,7 @@ def wrapped(tool: Tool) -> Tool:
 def completed(tool: Tool) -> Tool:
     """With the optional fields that templates take for granted."""
     function = function_of(tool)
-    schema = function.get("parameters") or function.get("input_schema") or {}
+    schema = schema_of(function)
     if type(schema) is not dict or type(schema.get("properties", {})) is not dict:
         return tool
     properties = {name: _described(field) for name, field in schema.get("properties", {}).items()}
@@ -51,8 +64,8 @@ def _described(field: Any) -> Any:
 
 def plain_schema(tool: Tool) -> Tool:
     """Without references, and with pydantic's and zod's spellings of an optional value as `nullable`."""
-    root = function_of(tool).get("parameters")
-    if type(root) is not dict:
+    root = schema_of(function_of(tool))
+    if type(root) is not dict or not root:
         return tool
     budget = iter(range(_MAX_INLINED))
 
@@ -95,11 +108,12 @@ def with_schema_notes(lost: dict[int, list[str]], chat: Conversation) -> Convers
     for number, names in lost.items():
         function = function_of(tools[number])
         notes = [function.get("description") or ""]
+        parts = parts_of(schema := schema_of(function))
         for name in names:
-            schema = function["parameters"]["properties"][name]
-            notes.append(f"JSON Schema of {name}: {json.dumps(schema, ensure_ascii=False)}")
+            text = json.dumps(parts[name], ensure_ascii=False)
+            notes.append(f"JSON Schema of {name or 'the arguments'}: {text}")
         if '"$ref"' in "".join(notes[1:]):
-            shared = {key: function["parameters"].get(key) for key in ("$defs", "definitions")}
+            shared = {key: schema.get(key) for key in ("$defs", "definitions")}
             notes += [
                 f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in shared.items() if value
             ]
