@@ -29,6 +29,7 @@ SCRIPTS = {
         "tagged-arguments",
         ["<parameter=port>\nOslo", "\n</parameter>\n</function>\n", "</tool_call>"],
     ),
+    "short-name": ("no-end-token", ["<tool_call>", "tide", "\n<arg_key>"]),
     "talks": ("json-calls", ["Just", " prose."]),
     "harmony": (
         "channels",
@@ -118,6 +119,19 @@ def test_text_is_free_and_then_a_wrong_call_is_made_right(servers, engine, strea
     message, reason, _ = chat(server, stream, ASK, tools=[OSLO], parallel_tool_calls=False, temperature=0)
     calls = [(call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls]
     assert (message.content, calls, reason) == ("Let me look.", [("tide", {"port": "Oslo"})], "tool_calls")
+
+
+def test_a_name_that_starts_another_can_be_chosen(servers):
+    tools = [tool("tides", {"port": {"enum": ["Oslo"]}}), OSLO]
+    options = {"tool_choice": "required", "parallel_tool_calls": False, "temperature": 1}
+    for seed in range(8):
+        assert valid_calls(servers("llama", "short-name"), tools=tools, seed=seed, **options) == ["tide"]
+
+
+def test_a_tool_that_may_be_forced_needs_a_name(servers):
+    tools = [{"type": "function", "function": {"description": "The tide."}}]
+    with pytest.raises(openai.BadRequestError, match=r"tools\[0\]"):
+        chat(servers("llama", "eager"), False, ASK, tools=tools, tool_choice="required")
 
 
 def test_without_a_guarantee_a_call_is_the_models_own(servers):

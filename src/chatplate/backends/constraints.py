@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from itertools import pairwise
 
 from chatplate.backends.arguments import Pairs, has_fixed_names
 from chatplate.backends.connection import BackendError, unsupported
@@ -44,7 +45,11 @@ class ConstrainedReply:
         request = prompt.request
         self._stages, self._prompt, self._choice = stages, prompt, request.tool_choice
         self._syntax = prompt.format.calls.syntax
-        self._tools = {function_of(tool)["name"]: function_of(tool) for tool in request.tools or ()}
+        functions = list(map(function_of, prompt.fitted.given.tools or ()))
+        for index, function in enumerate(functions):
+            if not isinstance(function.get("name"), str):
+                raise BackendError(400, f"tools[{index}] needs a name", f"tools[{index}]")
+        self._tools = {function["name"]: function for function in functions}
         self._names = list(self._tools if self._choice.names is None else self._choice.names)
         schema = request.response_schema
         self._answer_schema = None if schema is None else Schema(schema, "response_format")
@@ -205,7 +210,11 @@ class ConstrainedReply:
     async def _choose_name(self, heads: list[str], lead: str) -> str:
         stages = self._stages
         if stages.backend.takes_grammars or len(heads) == 1:
-            return self._names[await stages.choose(self._so_far(), [head.rstrip(" ") for head in heads])]
+            heads, ends, format = [head.rstrip(" ") for head in heads], [""], self._syntax.arguments
+            if format.style == "pairs" and any(b.startswith(a) for a, b in pairwise(sorted(heads))):
+                # Nothing ends a name in GLM's syntax: a model that wants `get` would go on to `get_all`.
+                ends = [format.around("\0", True)[0].partition("\0")[0], self._syntax.close("", 0, "")]
+            return self._names[await stages.choose(self._so_far(), heads, ends)]
         schema = Schema({"type": "string", "enum": self._names}, "tool_choice")
         texts = stages.json(self._so_far(lead.removesuffix('"')), schema.json)
         return str(schema.check("".join([text async for text in texts])))

@@ -53,7 +53,7 @@ class _Closed(io.RawIOBase):
 class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         sys.stdin = sys.stdin or io.TextIOWrapper(io.BufferedReader(_Closed("standard input")))
-        sys.stdout = sys.stdout or io.TextIOWrapper(_Closed("standard output"), write_through=True)  # type: ignore[type-var]
+        sys.stdout = sys.stdout or io.TextIOWrapper(_Closed("standard output"), write_through=True)
         sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
         try:
             return super().main(*args, **options)
