@@ -115,6 +115,13 @@ def test_a_native_call_stays_native_before_a_user_turn():
     )
 
 
+@pytest.mark.parametrize("content", [None, ""])
+def test_no_empty_answer_follows_a_call(content):
+    template = real("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B")
+    prompt = template.render([U, {**CALL, "content": content}, RESULT], [TOOL])
+    assert "<｜tool▁calls▁end｜><｜end▁of▁sentence｜><｜tool▁outputs▁begin｜>" in prompt
+
+
 def test_blank_text_beside_a_call_is_left_alone():
     messages = [U, calling(call({"port": "Oslo"}), content="\n\n"), RESULT]
     assert real("meta-llama-Llama-3.1-8B-Instruct").prompt(messages, [TOOL]).changes == ()

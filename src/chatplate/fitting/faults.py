@@ -21,7 +21,7 @@ from chatplate.errors import Error, LimitError, RefusalError
 from chatplate.fitting.changes import origins
 from chatplate.fitting.delimiters import Delimiters
 from chatplate.fitting.locating import MISSING, ends, is_written
-from chatplate.fitting.rules import Steps, apply
+from chatplate.fitting.rules import NULL_CONTENT, Steps, apply
 from chatplate.renderer import Renderer
 
 FaultKind = Literal[
@@ -79,6 +79,7 @@ class Checker:
         yield from _misprints(chat.messages, prompt)
         yield from self._printed_nulls(chat, prompt)
         yield from self._developer(chat, prompt)
+        yield from self._empty_answers(chat, prompt)
         if self.closes_the_turn(chat, prompt):
             yield Fault("closed-turn", len(chat.messages) - 1, "a result")
 
@@ -148,6 +149,14 @@ class Checker:
             )
             if filled and any(prompt.count(word) > filled.count(word) for word in words):
                 yield Fault("python-value", nulls[0], "content")
+
+    def _empty_answers(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
+        """R1-Distill follows a call with an empty answer of its own, unless the call's content is null."""
+        calls = [n for n, m in enumerate(chat.messages) if m.get("tool_calls") and m.get("content") == ""]
+        if calls and (end := self._answer_end):
+            other = self.render(NULL_CONTENT.edit(chat))
+            if other and other.count(end) < prompt.count(end):
+                yield Fault("closed-turn", calls[0], "a call")
 
     def _developer(self, chat: Conversation, prompt: str) -> Iterator[Fault]:
         """A template that would write any name at all there, as ChatML does, has no such role."""
