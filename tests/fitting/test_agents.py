@@ -166,3 +166,11 @@ PORT = {"type": "object", "properties": {"port": {"type": "string", "enum": ["Os
 def test_no_kind_of_schema_is_lost(name, fields):
     function = {"name": "tide", "description": "The tide.", **fields}
     assert "Oslo" in real(name).render([U], [{"type": "function", "function": function}])
+
+
+@pytest.mark.parametrize("name", [QWEN3, "GLM-4.6"])
+def test_results_follow_the_order_of_their_calls(name):
+    calls = calling(call({"port": "Oslo"}, "call_1"), call({"port": "Bergen"}, "call_2"))
+    prompt = real(name).prompt([U, calls, result("0.9 m", "call_2"), result("1.8 m", "call_1")], [TOOL])
+    assert prompt.text.index("1.8 m") < prompt.text.index("0.9 m")
+    assert "result-order" in rules(prompt) and prompt.origins == [(0,), (1,), (3,), (2,)]

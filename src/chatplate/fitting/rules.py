@@ -79,6 +79,7 @@ TOOL_DEFAULTS = _tools("tool-defaults", "tools were given their missing, empty f
 STANDARD_PARTS = _each("part-type", "parts became text parts or reasoning", contents.standard_parts)
 DATA_AS_JSON = _each("data-content", "data was written as JSON", contents.data_as_json)
 _each("unknown-role", "the role became the nearest one that the template has", turns.known_role)
+RESULT_ORDER = _turns("result-order", "results were put in the order of their calls", calls.results_in_order)
 CALL_IDS = _turns("call-id", "calls and results were given ids", calls.linked_results)
 RESULT_NAME = _turns("result-name", "the result was given its function's name", calls.named_results)
 USUAL = frozenset(RULES)

@@ -47,9 +47,9 @@ class Search:
         self._checker = checker
         self._capabilities = capabilities
         self._given = given
-        # No prompt shows what is wrong with blank arguments.
-        self._sure = in_order([rules.EMPTY_ARGUMENTS, *sure])
-        self._likely = in_order([rules.EMPTY_ARGUMENTS, *likely])
+        # No prompt shows what is wrong with blank arguments, or with results that are out of order.
+        self._sure = in_order([rules.EMPTY_ARGUMENTS, rules.RESULT_ORDER, *sure])
+        self._likely = in_order([*self._sure, *likely])
         self._tried: dict[Steps, Outcome] = {}
 
     def run(self) -> Fitted:

@@ -8,6 +8,7 @@ from typing import Any
 from chatplate.conversation import Message, is_plain, plain_message
 from chatplate.conversation.content import has_parts
 from chatplate.conversation.validation import validate
+from chatplate.fitting.edits.calls import results_in_order
 from chatplate.fitting.probes import PROBES
 
 BITS = {probe.name: 1 << rank for rank, probe in enumerate(PROBES)}
@@ -67,6 +68,8 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
             more = IRREGULAR
         shapes |= more
         messages.append(message)
+    if shapes & _PARALLEL and results_in_order(messages) != messages:
+        shapes |= IRREGULAR
     return messages, shapes
 
 

@@ -4,7 +4,8 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 from typing import Any
 
 from chatplate.conversation import REASONING_KEYS, Message, with_reasoning
@@ -111,6 +112,19 @@ def _answered(messages: list[Message]) -> Iterator[tuple[Message, Call | None]]:
             waiting = deque(calls)
             by_id |= {call["id"]: call for call in calls if call.get("id")}
         yield message, None
+
+
+def results_in_order(messages: list[Message]) -> list[Message]:
+    """Most templates write no ids, so only its place tells the model which call a result answers."""
+    turns: list[Message] = []
+    for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
+        if are_results and turns and len(calls := turns[-1].get("tool_calls", ())) > 1:
+            places = {call["id"]: place for place, call in enumerate(calls) if call.get("id")}
+            placed = [(places.get(one.get("tool_call_id"), place), one) for place, one in enumerate(run)]
+            turns += [one for _, one in sorted(placed, key=itemgetter(0))]
+        else:
+            turns += run
+    return turns
 
 
 def named_results(messages: list[Message]) -> list[Message]:
