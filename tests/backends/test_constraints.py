@@ -128,6 +128,13 @@ def test_a_name_that_starts_another_can_be_chosen(servers):
         assert valid_calls(servers("llama", "short-name"), tools=tools, seed=seed, **options) == ["tide"]
 
 
+@pytest.mark.parametrize("syntax", ["tagged-arguments", "python-calls"])
+def test_a_schema_that_is_a_reference_is_held(servers, syntax):
+    schema = {"$ref": "#/$defs/Port", "$defs": {"Port": OSLO["function"]["parameters"]}}
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": schema}}]
+    assert valid_calls(servers("llama", syntax), tools=tools, tool_choice=named("tide")) == ["tide"]
+
+
 def test_a_tool_that_may_be_forced_needs_a_name(servers):
     tools = [{"type": "function", "function": {"description": "The tide."}}]
     with pytest.raises(openai.BadRequestError, match=r"tools\[0\]"):

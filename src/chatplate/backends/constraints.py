@@ -239,7 +239,7 @@ class ConstrainedReply:
             return _only("{}")
         if format.style != "pairs":
             return stages.json(self._so_far(), schema.json)
-        if stages.backend.takes_grammars and has_fixed_names(schema.json):
+        if stages.backend.takes_grammars and has_fixed_names((schema := schema.resolved()).json):
             return Pairs(stages, self._so_far(), format, tail or self._syntax.closing).json(schema)
         return self._free_arguments()
 

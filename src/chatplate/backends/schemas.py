@@ -45,6 +45,17 @@ class Schema:
         except BackendError:  # it refers to another part of the whole
             return Schema({}, self._field)
 
+    def resolved(self) -> "Schema":
+        """The definition that it only refers to, as pydantic's schema of a recursive model does."""
+        if self.json.keys() - _NOTES - set(_SHARED) != {"$ref"}:
+            return self
+        target = self._definition(self.json["$ref"])
+        return self.part(target) if isinstance(target, dict) else self
+
+    def _definition(self, reference: str) -> Any:
+        group, _, name = reference.removeprefix("#/").partition("/")
+        return self.json.get(group, {}).get(name) if group in _SHARED else None
+
     def kinds(self) -> "Kinds":
         """What a value can be, through `anyOf`, lists of types, and references to definitions."""
         literals: list[Any] = []
@@ -59,8 +70,7 @@ class Schema:
             elif rules in ({"anyOf"}, {"oneOf"}):
                 branches += branch[rules.pop()]
             elif rules == {"$ref"}:
-                group, _, name = branch["$ref"].removeprefix("#/").partition("/")
-                branches.append(self.json.get(group, {}).get(name) if group in _SHARED else None)
+                branches.append(self._definition(branch["$ref"]))
             else:
                 named = branch.get("type", "other")
                 for name in named if isinstance(named, list) else [named]:
