@@ -67,6 +67,8 @@ class Reader:
                 (self.folder / note).write_text(text, "utf-8")
         elif note == "server":
             self.start(text)
+        elif note == "setup" and (job := text.partition("pip install . && ")[2]):
+            self.follow("sh", "", job)
         elif note not in ("setup", "benchmark"):  # CI and test_install.py run the first; the second is slow
             self.printed = self.run(
                 servers.program("bash"), "-euo", "pipefail", "-c", text, fails=note == "fails"
