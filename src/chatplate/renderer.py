@@ -14,7 +14,7 @@ from chatplate.errors import MessageError
 _CUT = "CONTINUE_FINAL_MESSAGE_TAG "
 
 
-class Script(Protocol):
+class TemplateSource(Protocol):
     """A template's text in some dialect. Immutable and picklable."""
 
     @property
@@ -32,7 +32,7 @@ class Script(Protocol):
 
 
 @dataclass(frozen=True)
-class JinjaScript:
+class JinjaSource:
     source: str
     name: str = "<template>"
     dialect: str = "jinja"
@@ -44,7 +44,7 @@ class JinjaScript:
 class Renderer:
     """Renders a chat as it is given, with no fitting."""
 
-    def __init__(self, script: Script, special_tokens: Mapping[str, str]) -> None:
+    def __init__(self, script: TemplateSource, special_tokens: Mapping[str, str]) -> None:
         self.script = script
         self.special_tokens = dict(special_tokens)
         self.program = script.compile()

@@ -13,7 +13,7 @@ from chatplate.fitting import Change
 from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
-from chatplate.renderer import JinjaScript, Script
+from chatplate.renderer import JinjaSource, TemplateSource
 from chatplate.variant import UNKNOWN_VARIABLE, Variant
 
 if TYPE_CHECKING:
@@ -71,19 +71,19 @@ class Template:
     """A chat template and its model's tokens. Immutable, thread-safe and picklable."""
 
     model: Model
-    script: Script
-    tool_script: Script | None
+    script: TemplateSource
+    tool_script: TemplateSource | None
     declared_stop: tuple[str, ...]
     origin: Origin
     _default: Variant
 
     def __init__(
         self,
-        source: str | Script,
+        source: str | TemplateSource,
         *,
         special_tokens: Mapping[str, str] | None = None,
         name: str = "<template>",
-        tool_use: str | Script | None = None,
+        tool_use: str | TemplateSource | None = None,
         stop: Sequence[str] = (),
         model: Model | None = None,
         origin: Origin | None = None,
@@ -267,7 +267,7 @@ class Template:
         return [token_id for token_id in dict.fromkeys(ids) if token_id is not None]
 
     def parser(self, prompt: str | Iterable[int] = "", tools: Iterable[Any] | None = None) -> "ReplyParser":
-        """The streaming twin of `parse`, for one reply."""
+        """`parse` for one reply that comes in chunks."""
         from chatplate.replies import ReplyParser
 
         variant = self.variant(tools)
@@ -306,14 +306,14 @@ def _request(given: Mapping[str, Any] | Request, fit: bool, trusted: bool) -> Re
 
 
 def _restore(
-    script: Script, tool_use: Script | None, stop: Sequence[str], model: Model, origin: Origin
+    script: TemplateSource, tool_use: TemplateSource | None, stop: Sequence[str], model: Model, origin: Origin
 ) -> Template:
     return Template(script, tool_use=tool_use, stop=stop, model=model, origin=origin)
 
 
-def _script(source: str | Script, name: str) -> Script:
+def _script(source: str | TemplateSource, name: str) -> TemplateSource:
     if isinstance(source, str):
-        return JinjaScript(source, name)
+        return JinjaSource(source, name)
     if not hasattr(source, "dialect"):
         kind = type(source).__name__
         raise Error(f"a Template is made from Jinja text, not {kind}: chatplate.load reads files and models")

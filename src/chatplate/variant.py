@@ -12,7 +12,7 @@ from chatplate.fitting.rules import Steps
 from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
-from chatplate.renderer import Renderer, Script
+from chatplate.renderer import Renderer, TemplateSource
 
 if TYPE_CHECKING:
     from chatplate.tokens import Encoder
@@ -24,7 +24,7 @@ GIVEN_ANYWAY = frozenset(
 
 
 class Variant:
-    def __init__(self, script: Script, model: Model, declared_stop: tuple[str, ...]) -> None:
+    def __init__(self, script: TemplateSource, model: Model, declared_stop: tuple[str, ...]) -> None:
         self.model = model
         self.renderer = Renderer(script, model.special_tokens)
         self.fitter = Fitter(self.renderer)

@@ -79,7 +79,7 @@ def test_an_image_reaches_ollama(smolvlm, ollama, tmp_path):
         f"FROM {model}\nFROM {projector}\nPARAMETER num_thread 1\nPARAMETER num_ctx 1024"
     )
     ollama.create("smolvlm", tmp_path / "Modelfile")
-    with serving(model, "--backend", ollama.url) as server:
+    with serving(model, "--backend", ollama.url, "--backend-model", "smolvlm") as server:
         # Ollama would fail on the marker of an image that it was not given.
         message = chat(server, False, asking(RED, "[img-7] What colour is the square?"), **GREEDY)[0]
     assert "red" in message.content.lower()

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import chatplate
 from chatplate import dialects
-from chatplate.dialects.localai.script import PromptScript
-from chatplate.loading import load_all, reading_of
+from chatplate.dialects.localai.script import PromptSource
+from chatplate.loading import config_of, load_all
 from tests.dialects.battery import CALLS, PLAIN_CHATS, RESULTS, SYSTEM, TOOLS, USER, turn
 from tests.support.corpus import corpus_files
 from tests.support.models import tiny_gguf
@@ -91,7 +91,7 @@ BODIES = st.recursive(
 @given(BODIES)
 def test_generated_go_templates_agree_with_go(go, body):
     source = '{{ $v := "" }}' + body
-    ours = outcome(chatplate.Error, lambda: PromptScript(source, "t").compile().run({"input": "In é"}))
+    ours = outcome(chatplate.Error, lambda: PromptSource(source, "t").compile().run({"input": "In é"}))
     assert ours == go.run(source, Input="In é")
 
 
@@ -104,7 +104,7 @@ def test_a_gallery_file_with_overrides():
 
 def test_a_list_holds_several_models():
     configs = [yaml.safe_load(CONFIG) | {"name": name} for name in "ab"]
-    assert [reading_of(one).name for one in load_all(yaml.safe_dump(configs))] == ["a", "b"]
+    assert [config_of(one).name for one in load_all(yaml.safe_dump(configs))] == ["a", "b"]
 
 
 def test_jinja_in_chat_message():

@@ -4,7 +4,7 @@ import pytest
 
 import chatplate
 from chatplate import dialects
-from chatplate.dialects.ollama.script import OllamaScript
+from chatplate.dialects.ollama.script import OllamaSource
 from tests.dialects.battery import PLAIN_CHATS, TOOL_CHATS, TOOLS, USER
 from tests.support.corpus import corpus_texts
 from tests.support.models import tiny_gguf
@@ -70,7 +70,7 @@ def assert_same(ollama, name, source):
         f"{ollama.url}/api/create",
         {"model": name, "from": "reader-base", "template": source, "stream": False},
     )
-    script = OllamaScript(source)
+    script = OllamaSource(source)
     template = chatplate.Template(script)
     abilities = post(f"{ollama.url}/api/show", {"model": name})["capabilities"]
     assert ("tools" in abilities, "thinking" in abilities) == (
@@ -140,4 +140,4 @@ def test_the_json_of_tools_counts_against_the_limits():
     tool = {"name": "tide", "description": "x" * 100_000}
     runaway = "{{ range .Messages }}{{ range 9999 }}{{ $_ := json (index $.Tools 0) }}{{ end }}{{ end }}"
     with pytest.raises(chatplate.LimitError):
-        chatplate.Template(OllamaScript(runaway)).render([USER], [tool], fit=False)
+        chatplate.Template(OllamaSource(runaway)).render([USER], [tool], fit=False)

@@ -233,3 +233,13 @@ def test_data_that_holds_itself_is_refused():
     loop += [loop, loop]
     with pytest.raises(chatplate.MessageError, match="nested"):
         chatplate.Template(HARBOUR).render([U, CALL, result(loop)])
+
+
+@pytest.mark.parametrize("system", ["user", "Answer as a pilot would."])
+def test_a_dropped_system_text_is_not_taken_for_its_double(system):
+    template = chatplate.Template(
+        "{% for m in messages if m.role != 'system' or messages[-1].role == 'user' %}"
+        "[{{ m.role }}]{{ m.content }}{% endfor %}"
+    )
+    messages = [say("system", system), say("user", "Hi"), say("assistant", f"You said: {system}")]
+    assert template.render(messages) == f"[user]{system}\n\nHi[assistant]You said: {system}"

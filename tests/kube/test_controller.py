@@ -197,7 +197,8 @@ def test_corpus_manifests_keep_their_meaning(cluster):
         spec = written[0]["spec"]
         if spec.get("env", {}).pop(HASH_VARIABLE, None) and not spec["env"]:
             del spec["env"]
-        if path.name == "kind-vllm-cpu.yaml":  # its template adds text to content, so a list would fail
+        # Their templates add text to content, so a list would fail.
+        if path.name in ("kind-vllm-cpu.yaml", "opt-125m-cpu.yaml"):
             spec["args"].remove("--chat-template-content-format=string")
         assert written == list(filter(None, yaml.safe_load_all(path.read_text()))), path.name
     assert len(paths) == 7

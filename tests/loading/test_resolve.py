@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import chatplate
-from chatplate.loading import files_of, from_text, load_all, load_model, reading_of
+from chatplate.loading import config_of, files_of, from_text, load_all, load_model
 from tests.support.models import tiny_gguf
 from tests.support.sources import HI, file_server, labelled, sample_gguf, write_files
 
@@ -98,7 +98,7 @@ def test_several_models_in_one_file(tmp_path):
     models = "".join(f"- name: {name}\n  template:\n    chat: {name}\n" for name in "ab")
     write_files(tmp_path, {"models.yaml": models, "a.tmpl": "A {{.Input}}", "b.tmpl": "B {{.Input}}"})
     first, second = load_all("models.yaml")
-    assert (reading_of(first).name, reading_of(second).name) == ("a", "b")
+    assert (config_of(first).name, config_of(second).name) == ("a", "b")
     assert second.render(HI).startswith("B ")
     assert tmp_path / "b.tmpl" in files_of(second)
     with pytest.raises(chatplate.SourceError, match=r"2 models \(a, b\)"):

@@ -8,7 +8,7 @@ from chatplate.backends.connection import BackendError, Connection
 from chatplate.backends.llama import Llama
 from chatplate.backends.ollama import Ollama
 from chatplate.backends.vllm import Vllm
-from chatplate.loading import reading_of
+from chatplate.loading import config_of
 from chatplate.template import Template
 
 # In the order that they are tried: each has a route that those after it lack.
@@ -49,7 +49,7 @@ async def detect(connection: Connection, kind: str = "auto") -> Engine:
 
 def weights_name(template: Template) -> str | None:
     """The file, folder or address of the model that a template was loaded with, if any."""
-    reading = reading_of(template)
+    reading = config_of(template)
     return str(template.model.path or (reading and reading.model) or template.model.name) or None
 
 

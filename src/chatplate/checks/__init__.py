@@ -13,7 +13,7 @@ from chatplate.errors import Error, TemplateError
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model, TemplateCopy
 from chatplate.probing.builtins import find_builtin
-from chatplate.renderer import JinjaScript
+from chatplate.renderer import JinjaSource
 from chatplate.template import Template
 
 __all__ = ["RULES", "Difference", "Finding", "check", "diff", "finding_for", "require_rules"]
@@ -113,7 +113,7 @@ def _in_copy(copy: TemplateCopy, template: Template) -> Iterator[Finding]:
 
 def _in_text(copy: TemplateCopy, model: Model) -> Iterator[Finding]:
     try:
-        template = Template(JinjaScript(copy.text), model=model)
+        template = Template(JinjaSource(copy.text), model=model)
     except TemplateError as error:
         yield finding_for(error, copy.text)
     else:

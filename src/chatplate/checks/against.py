@@ -16,7 +16,7 @@ from chatplate.checks.findings import LLAMA_CPP, Finding, Severity
 from chatplate.conversion.cases import BASIC_AREAS, Case
 from chatplate.conversion.proof import cases_for, first_difference
 from chatplate.errors import Error, SourceError
-from chatplate.loading import reading_of
+from chatplate.loading import config_of
 from chatplate.loopback import is_loopback
 from chatplate.template import Template
 
@@ -41,9 +41,9 @@ class _Connection(Connection):
 
 def compare(template: Template, url: str, model: str | None) -> list[Finding]:
     async def findings() -> list[Finding]:
-        connection, reading = _Connection(url, os.environ.get("CHATPLATE_BACKEND_KEY")), reading_of(template)
+        connection, config = _Connection(url, os.environ.get("CHATPLATE_BACKEND_KEY")), config_of(template)
         engine = await detect(connection)
-        names = [model] if model else [reading and reading.name, weights_name(template), engine.only_model()]
+        names = [model] if model else [config and config.name, weights_name(template), engine.only_model()]
         if (name := engine.find(*names)) is None:
             held = ", ".join(engine.models) or "it has none"
             raise SourceError(f"name one of {engine.kind.title}'s models with --engine-model: {held}")

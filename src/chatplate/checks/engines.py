@@ -15,7 +15,7 @@ from chatplate.conversation import Conversation, Message, plain_conversation
 from chatplate.conversation.content import has_parts, with_function
 from chatplate.conversation.samples import ASKING, QUESTION, TOOLS, calling, results, sample_chat, sentinel
 from chatplate.fitting.faults import Checker
-from chatplate.renderer import Script
+from chatplate.renderer import TemplateSource
 from chatplate.template import Template
 
 Preprocess = Callable[[Conversation], Conversation]
@@ -27,7 +27,7 @@ _OWN_ENGINES = {
 }
 
 
-def engines_of(script: Script) -> tuple[str, ...]:
+def engines_of(script: TemplateSource) -> tuple[str, ...]:
     """Those that run templates in this dialect."""
     return JINJA_ENGINES if script.dialect == "jinja" else _OWN_ENGINES.get(script.dialect, ())
 

@@ -11,7 +11,7 @@ from chatplate.conversation import Conversation
 from chatplate.engine import Program, compile_tree
 from chatplate.engine.parsing import parse
 from chatplate.errors import TemplateError
-from chatplate.renderer import JinjaScript, Renderer
+from chatplate.renderer import JinjaSource, Renderer
 
 _LABEL = re.compile("\U000f0000(\\d+)\U000f0001")
 
@@ -58,10 +58,10 @@ class Lines:
 
     @cached_property
     def _labelled(self) -> Renderer:
-        return Renderer(_LabelledScript(self._source), self._renderer.special_tokens)
+        return Renderer(_LabelledSource(self._source), self._renderer.special_tokens)
 
 
-class _LabelledScript(JinjaScript):
+class _LabelledSource(JinjaSource):
     """Writes each line's number before its text. What a macro writes counts as its caller's line."""
 
     def compile(self) -> Program:

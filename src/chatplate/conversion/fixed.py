@@ -8,7 +8,7 @@ from chatplate.conversion.result import Conversion
 from chatplate.dialects.generated import Outcome, Settings
 from chatplate.dialects.jinja import writer
 from chatplate.errors import ConversionError, Error
-from chatplate.renderer import JinjaScript
+from chatplate.renderer import JinjaSource
 from chatplate.repair import NOTHING, RepairedText, repair
 from chatplate.repair.cases import AREAS, TRAINING_CASES
 from chatplate.repair.choice import Expected, render
@@ -55,7 +55,7 @@ def _proof(texts: list[RepairedText], training: bool) -> Iterator[Outcome]:
     results: list[tuple[Expected, Outcome | None]] = []
     masks: list[Outcome] = []
     for text in texts:
-        fixed = Variant(JinjaScript(text.text, "the repaired template"), text.reference.model, ())
+        fixed = Variant(JinjaSource(text.text, "the repaired template"), text.reference.model, ())
         results += [(one, _compare(one, fixed, text.reference)) for one in text.expected]
         masks += _masks(fixed, text) if training else []
         for name in islice(forbidden_calls(text.reference.renderer.program.tree), 1):

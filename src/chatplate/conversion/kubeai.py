@@ -290,8 +290,8 @@ def convert_manifests(source: str, lossy: bool) -> Conversion:
 
 def convert_declared(template: Template, lossy: bool) -> Conversion:
     """For a Template that was loaded from a manifest."""
-    reading = loading.reading_of(template)
-    if not (reading and reading.manifest):
+    config = loading.config_of(template)
+    if not (config and config.manifest):
         raise SourceError("only a template that was loaded from a `kind: Model` manifest converts to kubeai")
 
     def declared(manifest: Manifest) -> Declared:
@@ -299,7 +299,7 @@ def convert_declared(template: Template, lossy: bool) -> Conversion:
             return _converted(manifest, template, manifest.template_url, lambda: template.model, lossy)
         return declare(manifest, declaration(manifest, sources.read_url), lambda: template.model, lossy)
 
-    return _written([dict(reading.manifest)], "", declared)
+    return _written([dict(config.manifest)], "", declared)
 
 
 def _written(documents: list[Any], place: str, declared: Callable[[Manifest], Declared]) -> Conversion:

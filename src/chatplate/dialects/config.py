@@ -8,7 +8,7 @@ from typing import Any
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import SourceError
 from chatplate.files import read_text
-from chatplate.renderer import Script
+from chatplate.renderer import TemplateSource
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,16 @@ class ParsedConfig:
     """A template, with whatever else its file says about the model."""
 
     dialect: str
-    script: Script | None  # None: use the model's own template
+    script: TemplateSource | None  # None: use the model's own template
     stop: tuple[str, ...] = ()
     model: str | None = None  # a source that supplies the model; it need not exist on this machine
     special_tokens: Mapping[str, str] = field(default_factory=dict)
     context_length: int | None = None
     name: str | None = None  # what the config calls the model
     preamble: Preamble = field(default_factory=Preamble)  # for whichever template wins; `script` has it
-    prompts: Mapping[str, Script] = field(default_factory=dict)  # for "completion" and "edit" requests
+    prompts: Mapping[str, TemplateSource] = field(
+        default_factory=dict
+    )  # for "completion" and "edit" requests
     manifest: Mapping[str, Any] | None = None  # the `kind: Model` document that says all this
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.jinja.generator import write_jinja
-from chatplate.dialects.prompt_string import Parts, PartsScript, split
+from chatplate.dialects.prompt_string import Parts, PartsSource, split
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
 from chatplate.probing.builtins import find_builtin
-from chatplate.renderer import JinjaScript, Script
+from chatplate.renderer import JinjaSource, TemplateSource
 
 _DEFAULTS = {"user_prompt": "USER: ", "ai_prompt": "ASSISTANT: "}
 
@@ -26,19 +26,19 @@ def read(document: Document) -> list[ParsedConfig]:
         return setting(config, key, str, default, document.name)
 
     dialect, tokens = "jan", {}
-    script: Script | None = None
+    script: TemplateSource | None = None
     if jinja := text("chat_template"):
         if builtin := find_builtin(jinja):
             jinja, tokens = write_jinja(builtin.layout), dict(builtin.special_tokens)
         elif "{" not in jinja:
             jinja = _named_file(jinja, document)
-        script = JinjaScript(jinja, f"{document.name}: chat_template")
+        script = JinjaSource(jinja, f"{document.name}: chat_template")
     elif source := text("prompt_template"):
-        script = PartsScript(split(source, document.name), source, document.name, dialect, text("pre_prompt"))
+        script = PartsSource(split(source, document.name), source, document.name, dialect, text("pre_prompt"))
     elif config.keys() & _DEFAULTS.keys():
         dialect = "jan-parts"
         parts = Parts(text("system_prompt", None), *(text(key, usual) for key, usual in _DEFAULTS.items()))
-        script = PartsScript(parts, document.text, document.name, dialect, text("pre_prompt"))
+        script = PartsSource(parts, document.text, document.name, dialect, text("pre_prompt"))
     weights = text("model_path") or text("llama_model_path")
     if not (script or weights):
         raise SourceError(f"{document.name} has no prompt_template, chat_template or model_path")

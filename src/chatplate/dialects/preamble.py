@@ -5,7 +5,7 @@ from typing import Any
 
 from chatplate.conversation import Message
 from chatplate.engine import Program
-from chatplate.renderer import Script
+from chatplate.renderer import TemplateSource
 
 
 @dataclass(frozen=True)
@@ -21,21 +21,21 @@ class Preamble:
         first = (("system", self.system),) if self.system and not has_system else ()
         return [*({"role": role, "content": text} for role, text in first + self.messages), *messages]
 
-    def around(self, script: Script) -> Script:
+    def around(self, script: TemplateSource) -> TemplateSource:
         """The script with this preamble. One that it has already supplies what this one lacks."""
         if not self:
             return script
-        if isinstance(script, PrecededScript):
+        if isinstance(script, PrecededSource):
             own = script.preamble
-            return PrecededScript(
+            return PrecededSource(
                 script.script, Preamble(self.system or own.system, self.messages or own.messages)
             )
-        return PrecededScript(script, self)
+        return PrecededSource(script, self)
 
 
 @dataclass(frozen=True)
-class PrecededScript:
-    script: Script
+class PrecededSource:
+    script: TemplateSource
     preamble: Preamble
     dialect: str = "ollama"
 

@@ -53,7 +53,7 @@ def split(text: str, name: str) -> Parts:
 
 
 @dataclass(frozen=True)
-class PartsScript:
+class PartsSource:
     """Each message follows its role's part. In the dialect "thebloke", a missing system text is empty."""
 
     parts: Parts
@@ -79,7 +79,7 @@ def read(document: Document) -> list[ParsedConfig]:
     text, name = document.text, document.name
     if document.folder and text.count("\n") == 1:  # an editor ends even a lone line
         text = text.removesuffix("\n")
-    return [ParsedConfig("thebloke", PartsScript(split(text, name), text, name, "thebloke"))]
+    return [ParsedConfig("thebloke", PartsSource(split(text, name), text, name, "thebloke"))]
 
 
 def write_parts(template: Template, settings: Settings) -> Generated:
@@ -98,7 +98,7 @@ def _generated(template: Template, dialect: str, name: str, written: Callable[[P
     script = template.script
     notes: tuple[str, ...] = ()
     outcomes: tuple[Outcome, ...] = ()
-    if isinstance(script, PartsScript) and not script.start:
+    if isinstance(script, PartsSource) and not script.start:
         parts, bos = script.parts, ""
     else:
         bos, notes = engine_bos(template, "the engine")

@@ -12,7 +12,7 @@ from chatplate.loading.source import ResolvedSource, resolve_text
 from chatplate.model import Model
 from chatplate.template import Template
 
-__all__ = ["files_of", "from_text", "load", "load_all", "load_model", "read_source", "reading_of"]
+__all__ = ["config_of", "files_of", "from_text", "load", "load_all", "load_model", "read_source"]
 
 
 def load(
@@ -74,9 +74,9 @@ def from_text(
     return choose(resolve_text(text, model, name, dialect, siblings), strict)
 
 
-def reading_of(template: Template) -> ParsedConfig | None:
+def config_of(template: Template) -> ParsedConfig | None:
     """All that the config or template file behind a loaded template says, if there is one."""
-    return template.origin.reading if isinstance(template.origin, Provenance) else None
+    return template.origin.config if isinstance(template.origin, Provenance) else None
 
 
 def files_of(template: Template) -> tuple[Path, ...]:

@@ -13,7 +13,7 @@ from chatplate.loading.source import ResolvedSource
 from chatplate.loading.usable import require_usable
 from chatplate.model import Model
 from chatplate.probing.builtins import Builtin, builtin_for_tokens, find_builtin
-from chatplate.renderer import JinjaScript, Script
+from chatplate.renderer import JinjaSource, TemplateSource
 from chatplate.template import Origin, Template
 
 _ADVICE = "give a template with --template (template= in Python)"
@@ -24,12 +24,12 @@ _log = logging.getLogger("chatplate")
 class Provenance(Origin):
     """An Origin that remembers what was read."""
 
-    reading: ParsedConfig | None = field(default=None, repr=False, compare=False)
+    config: ParsedConfig | None = field(default=None, repr=False, compare=False)
     files: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Unreadable(JinjaScript):
+class _Unreadable(JinjaSource):
     fault: str = ""
 
     def compile(self) -> NoReturn:
@@ -39,10 +39,10 @@ class _Unreadable(JinjaScript):
 class _Choice(NamedTuple):
     """A template that is not compiled yet."""
 
-    content: Builtin | Script
+    content: Builtin | TemplateSource
     place: str
     reason: str
-    tool_use: Script | None = None
+    tool_use: TemplateSource | None = None
     fallback: bool = False
 
 
@@ -86,7 +86,7 @@ def choose_given(resolved: ResolvedSource, given: ResolvedSource) -> Template:
     both = ResolvedSource(
         replace(resolved.model, special_tokens=tokens),
         resolved.place,
-        resolved.reading or given.reading,
+        resolved.config or given.config,
         stop=(*resolved.stop, *given.stop),
         files=(*resolved.files, *given.files, *given.model.files),
     )
@@ -118,7 +118,7 @@ def _has(model: Model, name: str) -> bool:
     return copy is not None and bool(copy.text.strip() or copy.fault)
 
 
-def _tool_use(model: Model) -> Script | None:
+def _tool_use(model: Model) -> TemplateSource | None:
     return _script(_copy(model, "tool_use", "").content) if _has(model, "tool_use") else None
 
 
@@ -130,7 +130,7 @@ def _copy(model: Model, name: str, reason: str) -> _Choice:
         return _Choice(_Unreadable("", place, fault=copy.fault), place, reason)
     if builtin := find_builtin(copy.text.strip()):
         return _Choice(builtin, place, f"{reason}, which names the built-in {builtin.name}")
-    return _Choice(JinjaScript(copy.text, place), place, reason)
+    return _Choice(JinjaSource(copy.text, place), place, reason)
 
 
 def _why_missing(model: Model) -> str:
@@ -149,12 +149,12 @@ def _fallback(model: Model) -> tuple[Builtin, str]:
     return chatml, "ChatML"
 
 
-def _script(content: Builtin | Script) -> Script:
+def _script(content: Builtin | TemplateSource) -> TemplateSource:
     if not isinstance(content, Builtin):
         return content
     from chatplate.dialects.jinja.generator import write_jinja
 
-    return JinjaScript(write_jinja(content.layout), content.name)
+    return JinjaSource(write_jinja(content.layout), content.name)
 
 
 def _build(resolved: ResolvedSource, choice: _Choice) -> Template:
@@ -164,12 +164,12 @@ def _build(resolved: ResolvedSource, choice: _Choice) -> Template:
         tokens = {**builtin.special_tokens, **tokens}
         own = {text: tokens[role] for role, text in builtin.special_tokens.items()}
         stop += [own.get(text, text) for text in builtin.stop]
-    preamble = resolved.reading.preamble if resolved.reading else Preamble()
+    preamble = resolved.config.preamble if resolved.config else Preamble()
     return Template(
         preamble.around(_script(choice.content)),
         special_tokens=tokens,
         tool_use=choice.tool_use and preamble.around(choice.tool_use),
         stop=tuple(dict.fromkeys(stop)),
         model=resolved.model,
-        origin=Provenance(choice.place, choice.reason, choice.fallback, resolved.reading, resolved.files),
+        origin=Provenance(choice.place, choice.reason, choice.fallback, resolved.config, resolved.files),
     )

@@ -68,11 +68,11 @@ def resolve_manifest(manifest: Manifest, content: Model | Document | None, model
         resolved = ResolvedSource(own, content.name)
     else:
         resolved = ResolvedSource(model, manifest.place)
-    reading = replace(
-        resolved.reading or ParsedConfig("jinja", None), name=manifest.name, manifest=manifest.document
+    config = replace(
+        resolved.config or ParsedConfig("jinja", None), name=manifest.name, manifest=manifest.document
     )
     return replace(
-        resolved, reading=reading, stop=(*manifest.stop, *resolved.stop), declared=content is not None
+        resolved, config=config, stop=(*manifest.stop, *resolved.stop), declared=content is not None
     )
 
 

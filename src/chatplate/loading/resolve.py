@@ -29,7 +29,7 @@ def resolve(
 ) -> ResolvedSource:
     first, *others = every = resolve_all(source, dialect, names_first=names_first, depth=depth)
     if others:
-        names = ", ".join((resolved.reading and resolved.reading.name) or "unnamed" for resolved in every)
+        names = ", ".join((resolved.config and resolved.config.name) or "unnamed" for resolved in every)
         raise SourceError(f"{first.place} holds {len(every)} models ({names}): give a file with just one")
     return first
 
@@ -53,8 +53,8 @@ def resolve_all(
 
         return resolve_manifests(content)
     folder = content.path.parent if content.path else None
-    readings = dialects.read_all(content.text, name=content.name, folder=folder, dialect=dialect)
-    return [_with_model(reading, content, depth) for reading in readings]
+    configs = dialects.read_all(content.text, name=content.name, folder=folder, dialect=dialect)
+    return [_with_model(config, content, depth) for config in configs]
 
 
 def with_tokenizer(model: Model, source: Source) -> Model:
@@ -114,24 +114,24 @@ def _not_found(source: str) -> str:
     return f"{source:.200}: no such file or folder, and not a built-in's name{hint}, a Hub id or a template"
 
 
-def _with_model(reading: ParsedConfig, document: Document, depth: int) -> ResolvedSource:
-    base = _named_model(reading, document, depth) or ResolvedSource(
+def _with_model(config: ParsedConfig, document: Document, depth: int) -> ResolvedSource:
+    base = _named_model(config, document, depth) or ResolvedSource(
         sources.model_around(document), document.name
     )
-    return ResolvedSource.read(reading, document.name, base, _files(document, reading))
+    return ResolvedSource.read(config, document.name, base, _files(document, config))
 
 
-def _files(document: Document, reading: ParsedConfig) -> tuple[Path, ...]:
+def _files(document: Document, config: ParsedConfig) -> tuple[Path, ...]:
     if document.path is None:
         return ()
     # Only LocalAI keeps templates in files beside a config, and one that appears there takes effect.
-    beside = sorted(document.path.parent.glob("*.tmpl")) if reading.dialect == "localai" else []
+    beside = sorted(document.path.parent.glob("*.tmpl")) if config.dialect == "localai" else []
     return (document.path, *beside)
 
 
-def _named_model(reading: ParsedConfig, document: Document, depth: int) -> ResolvedSource | None:
+def _named_model(config: ParsedConfig, document: Document, depth: int) -> ResolvedSource | None:
     """The model that a config names. One with a template of its own works without it."""
-    named, script = reading.model, reading.script
+    named, script = config.model, config.script
     if named is None:
         return None
     is_remote = sources.is_url(named)

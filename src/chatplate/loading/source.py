@@ -9,7 +9,7 @@ from chatplate.dialects import ParsedConfig
 from chatplate.files import as_saved
 from chatplate.model import Model
 from chatplate.probing.builtins import Builtin, find_builtin
-from chatplate.renderer import Script
+from chatplate.renderer import TemplateSource
 from chatplate.sources import Document
 
 
@@ -19,25 +19,25 @@ class ResolvedSource:
 
     model: Model
     place: str
-    reading: ParsedConfig | None = None
+    config: ParsedConfig | None = None
     builtin: Builtin | None = None
-    script: Script | None = None
+    script: TemplateSource | None = None
     stop: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     declared: bool = False  # the user named this model for its template, so there is no falling back
 
     @classmethod
     def read(
-        cls, reading: ParsedConfig, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
+        cls, config: ParsedConfig, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
     ) -> "ResolvedSource":
         """What a config says, over what is known of the model that it is for."""
         model = replace(
             base.model,
-            special_tokens={**reading.special_tokens, **base.model.special_tokens},
-            context_length=reading.context_length or base.model.context_length,
+            special_tokens={**config.special_tokens, **base.model.special_tokens},
+            context_length=config.context_length or base.model.context_length,
         )
-        script, stop = reading.script or base.script, reading.stop or base.stop
-        return cls(model, place, reading, None, script, stop, (*files, *base.files))
+        script, stop = config.script or base.script, config.stop or base.stop
+        return cls(model, place, config, None, script, stop, (*files, *base.files))
 
 
 def resolve_text(
@@ -49,5 +49,5 @@ def resolve_text(
     if dialect is None and (pasted := sources.read_settings(Document(text, name))):
         tokens = {**pasted.special_tokens, **model.special_tokens}
         return ResolvedSource(replace(model, name=name, copies=pasted.copies, special_tokens=tokens), name)
-    reading = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
-    return ResolvedSource.read(reading, name, ResolvedSource(model, name))
+    config = dialects.read(text, name=name, dialect=dialect, siblings=siblings)
+    return ResolvedSource.read(config, name, ResolvedSource(model, name))

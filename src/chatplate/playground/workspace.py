@@ -13,14 +13,14 @@ from chatplate import sources
 from chatplate.dialects.preamble import Preamble
 from chatplate.errors import Error
 from chatplate.files import read_text
-from chatplate.loading import load, load_model, reading_of
+from chatplate.loading import config_of, load, load_model
 from chatplate.loading.choice import choose
 from chatplate.loading.resolve import read_source, with_tokenizer
 from chatplate.loading.source import ResolvedSource, resolve_text
 from chatplate.manifests import is_manifest
 from chatplate.model import Model
 from chatplate.probing.builtins import find_builtin
-from chatplate.renderer import JinjaScript
+from chatplate.renderer import JinjaSource
 from chatplate.sources import Document
 from chatplate.template import Template
 
@@ -69,11 +69,11 @@ class Workspace:
     def _keep_the_rest(self) -> None:
         """What the source says outside the edited text, such as a manifest's stop strings."""
         self.files = {name: text.replace("\r\n", "\n") for name, text in self.files.items()}
-        if self._first and (whole := reading_of(self._first)):
+        if self._first and (whole := config_of(self._first)):
             with suppress(Error):
                 own = self._resolve(self.files, self.model, self._dialect)
                 self._stop = tuple(stop for stop in self._first.declared_stop if stop not in own.stop)
-                self._preamble = Preamble() if own.reading and own.reading.preamble else whole.preamble
+                self._preamble = Preamble() if own.config and own.config.preamble else whole.preamble
 
     def template(self, files: Files, tokens: dict[str, str]) -> Template:
         """With these texts and special tokens in place of the source's."""
@@ -89,7 +89,7 @@ class Workspace:
         if first and not (resolved.script or resolved.builtin or resolved.model.templates):
             resolved = replace(resolved, script=first.script)  # a config that takes another's template
         made = choose(resolved, strict=True)
-        tool_use = JinjaScript(files[_TOOL_USE], _TOOL_USE) if _TOOL_USE in files else made.tool_script
+        tool_use = JinjaSource(files[_TOOL_USE], _TOOL_USE) if _TOOL_USE in files else made.tool_script
         return Template(
             self._preamble.around(made.script),
             tool_use=tool_use and self._preamble.around(tool_use),

@@ -13,7 +13,7 @@ from chatplate.dialects.jinja.reader import looks_escaped
 from chatplate.errors import ConversionError, Error, TemplateError
 from chatplate.model import Model
 from chatplate.probing.prober import Prober
-from chatplate.renderer import JinjaScript
+from chatplate.renderer import JinjaSource
 from chatplate.repair.cases import CASES
 from chatplate.repair.choice import Chooser, Expected
 from chatplate.repair.frames import framed, generation_prompt, single_bos, unframed
@@ -88,7 +88,7 @@ def repair(template: Template, training: bool = False) -> Repaired:
     for source, with_tools in zip(sources, (False, True) if sources[1:] else (None,), strict=True):
         variant = original.variant([] if with_tools else None)  # it may have been probed already
         if variant.model != model or variant.renderer.script.source != source:
-            variant = Variant(JinjaScript(source, original.script.name), model, original.declared_stop)
+            variant = Variant(JinjaSource(source, original.script.name), model, original.declared_stop)
         texts.append(_repair(variant, with_tools, training, first))
     return Repaired(texts, original)
 
@@ -124,7 +124,7 @@ def _own_text(template: Template) -> str:
 
 def _with_text(variant: Variant, text: str) -> Variant:
     script = variant.renderer.script
-    return variant if text == script.source else Variant(JinjaScript(text, script.name), variant.model, ())
+    return variant if text == script.source else Variant(JinjaSource(text, script.name), variant.model, ())
 
 
 def _as_jinja(template: Template) -> str:

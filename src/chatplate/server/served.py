@@ -15,7 +15,7 @@ from chatplate.backends.pool import PooledConnection, open_pool
 from chatplate.conversation import Request
 from chatplate.errors import Error, SourceError
 from chatplate.files import read_text
-from chatplate.loading import files_of, load_all, reading_of
+from chatplate.loading import config_of, files_of, load_all
 from chatplate.loading.usable import require_working
 from chatplate.prompt import Prompt
 from chatplate.server.settings import Settings
@@ -37,14 +37,12 @@ class Served(Listed):
     """A model whose template is loaded."""
 
     def __init__(self, template: Template, source: str, name: str | None) -> None:
-        reading = reading_of(template)
+        config = config_of(template)
         self.template = template
-        self.name = name or (reading and reading.name) or _name_of(source)
-        self._prompts = {
-            key: script.compile() for key, script in (reading.prompts if reading else {}).items()
-        }
-        manifest = (reading and reading.manifest and reading.manifest.get("spec")) or {}
-        self.context_length = (reading and reading.context_length) or manifest.get("contextLength")
+        self.name = name or (config and config.name) or _name_of(source)
+        self._prompts = {key: script.compile() for key, script in (config.prompts if config else {}).items()}
+        manifest = (config and config.manifest and config.manifest.get("spec")) or {}
+        self.context_length = (config and config.context_length) or manifest.get("contextLength")
         require_working(template.variant().renderer)
         self._raw = RawPrompt.of(self.prompt(Request([{"role": "user", "content": "Hi"}])))
 

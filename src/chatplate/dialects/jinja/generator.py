@@ -34,7 +34,7 @@ _LAST_USER = (
 # As in `Layout.write`: a chat that does not end with a user message keeps its system text in the first.
 _FINAL_USER = (
     "{%- set last_user = namespace(index=messages | length - 1 if messages[-1].role == 'user'"
-    " else first_turn if user_is_first else -1) %}"
+    " else first_turn if user_is_first else (-1)) %}"  # llama.cpp cannot parse `else -1`
 )
 
 

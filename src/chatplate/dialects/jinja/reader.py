@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.engine import Program
 from chatplate.errors import TemplateSyntaxError
-from chatplate.renderer import JinjaScript
+from chatplate.renderer import JinjaSource
 
 
 def looks_escaped(source: str) -> bool:
@@ -27,12 +27,12 @@ def explaining_escapes(source: str) -> Iterator[None]:
         raise
 
 
-class _OneLineJinja(JinjaScript):
+class _OneLineJinja(JinjaSource):
     def compile(self) -> Program:
         with explaining_escapes(self.source):
             return super().compile()
 
 
 def read(document: Document) -> list[ParsedConfig]:
-    kind = _OneLineJinja if looks_escaped(document.text) else JinjaScript
+    kind = _OneLineJinja if looks_escaped(document.text) else JinjaSource
     return [ParsedConfig("jinja", kind(document.text, document.name))]

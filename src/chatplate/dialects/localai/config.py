@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from chatplate.dialects.config import Document, ParsedConfig
-from chatplate.dialects.localai.script import LocalAIScript, PromptScript
+from chatplate.dialects.localai.script import LocalAISource, PromptSource
 from chatplate.dialects.safe_yaml import load_yaml
 from chatplate.dialects.typed import setting, strings
 from chatplate.errors import SourceError
-from chatplate.renderer import JinjaScript, Script
+from chatplate.renderer import JinjaSource, TemplateSource
 
 _CONFIGURING_KEYS = ("chat", "chat_message", "completion", "edit")
 _HUB_SCHEME = re.compile(r"(?:huggingface|hf)://")
@@ -67,7 +67,7 @@ class _Config:
             prompts=prompts,
         )
 
-    def _script(self) -> Script | None:
+    def _script(self) -> TemplateSource | None:
         """None where LocalAI leaves the prompt to the model's own template."""
         templates = self._templates
         configured = any(self._get(templates, key, str, "") for key in _CONFIGURING_KEYS)
@@ -75,9 +75,9 @@ class _Config:
             return None
         each = self._template("chat_message")
         if each and self._get(templates, "jinja_template", bool, False):
-            return JinjaScript(each.source, each.name)
+            return JinjaSource(each.source, each.name)
         roles = self._get(self._config, "roles", dict, {})
-        return LocalAIScript(
+        return LocalAISource(
             self._document.text,
             self._document.name,
             each,
@@ -88,15 +88,15 @@ class _Config:
             self._system_prompt,
         )
 
-    def _template(self, key: str) -> PromptScript | None:
+    def _template(self, key: str) -> PromptSource | None:
         """A value is tried as a file's name first. Three keys default to the file named after the model."""
         document, value = self._document, self._get(self._templates, key, str, "")
         stem = value or (self._weights if key in ("chat", "completion", "edit") else "")
         if stem and "\n" not in stem and (text := document.sibling(f"{stem}.tmpl")) is not None:
-            return PromptScript(text, document.locate(f"{stem}.tmpl"), self._system_prompt)
+            return PromptSource(text, document.locate(f"{stem}.tmpl"), self._system_prompt)
         if _FILE_NAME.fullmatch(value):
             raise SourceError(f"{document.name}: template.{key} names {value}.tmpl, which is not beside it")
-        return PromptScript(value, f"{document.name}: template.{key}", self._system_prompt) if value else None
+        return PromptSource(value, f"{document.name}: template.{key}", self._system_prompt) if value else None
 
     def _model(self) -> str | None:
         weights = self._weights

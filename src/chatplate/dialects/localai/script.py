@@ -58,7 +58,7 @@ _VARIABLES = {"Functions": "tools", "ReasoningEffort": "reasoning_effort"}
 
 
 @dataclass(frozen=True)
-class PromptScript:
+class PromptSource:
     """A `chat`, `function`, `completion` or `edit` template. It is given `input`, and maybe `instruction`."""
 
     source: str
@@ -94,12 +94,12 @@ class PromptScript:
 
 
 @dataclass(frozen=True)
-class LocalAIScript:
+class LocalAISource:
     source: str  # the whole config
     name: str
-    chat_message: PromptScript | None = None
-    chat: PromptScript | None = None
-    function: PromptScript | None = None
+    chat_message: PromptSource | None = None
+    chat: PromptSource | None = None
+    function: PromptSource | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     join: str = "\n"
     system_prompt: str = ""
@@ -137,7 +137,7 @@ class LocalAIScript:
         return _MESSAGE(self.system_prompt, prefix, role, name, text, index, False, calls, index == count - 1)
 
 
-def _each_message(script: PromptScript, join: str) -> Program:
+def _each_message(script: PromptSource, join: str) -> Program:
     """One program for the whole chat, so that all its messages draw on one budget."""
     lowering = go.Lowering(FUNCTIONS)
     body = lowering.lower(go.parse(script.source, script.name, FUNCTIONS), "turn", _MESSAGE)

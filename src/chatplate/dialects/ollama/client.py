@@ -11,11 +11,11 @@ import msgspec
 from chatplate.dialects.config import ParsedConfig
 from chatplate.dialects.go.lexer import tokens
 from chatplate.dialects.ollama.modelfile import built_in_renderer
-from chatplate.dialects.ollama.script import OllamaScript
+from chatplate.dialects.ollama.script import OllamaSource
 from chatplate.dialects.preamble import Preamble
 from chatplate.dialects.recognition import template_dialect
 from chatplate.errors import SourceError, TemplateError
-from chatplate.renderer import JinjaScript, Script
+from chatplate.renderer import JinjaSource, TemplateSource
 
 _SECONDS = 20.0
 _MAX_BYTES = 32 << 20
@@ -56,9 +56,11 @@ def show(model: str) -> ParsedConfig:
         raise built_in_renderer(name, renderer)
     tokens: dict[str, str] = {}
     # From 0.30, a model with no Go template shows its GGUF's Jinja, which is then what Ollama runs.
-    script: Script = OllamaScript(shown.template or "{{ .Prompt }}", name, parser=_command(shown, "PARSER"))
+    script: TemplateSource = OllamaSource(
+        shown.template or "{{ .Prompt }}", name, parser=_command(shown, "PARSER")
+    )
     if "{%" in shown.template and template_dialect(shown.template, name) == "jinja":
-        script, tokens = JinjaScript(shown.template, name), _tokens(_ask(model, name, verbose=True))
+        script, tokens = JinjaSource(shown.template, name), _tokens(_ask(model, name, verbose=True))
     preamble = Preamble(
         shown.system, tuple((message.role, message.content) for message in shown.messages or ())
     )

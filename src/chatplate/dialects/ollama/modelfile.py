@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chatplate.dialects.config import Document, ParsedConfig
-from chatplate.dialects.ollama.script import OllamaScript
+from chatplate.dialects.ollama.script import OllamaSource
 from chatplate.dialects.preamble import Preamble
 from chatplate.dialects.recognition import is_modelfile
 from chatplate.errors import SourceError
@@ -74,7 +74,7 @@ def _word(text: str, position: int, place: str) -> tuple[str, int]:
 
 def read(document: Document) -> list[ParsedConfig]:
     if not is_modelfile(document.text):
-        return [ParsedConfig("go", OllamaScript(document.text, document.name, dialect="go"))]
+        return [ParsedConfig("go", OllamaSource(document.text, document.name, dialect="go"))]
     found = list(commands(document.text, document.name))
     last = {(command.name, command.key): command for command in found}
     if renderer := last.get(("renderer", "")):
@@ -87,7 +87,7 @@ def read(document: Document) -> list[ParsedConfig]:
     script = None
     if template and template.value:
         parser = last.get(("parser", ""))
-        own = OllamaScript(
+        own = OllamaSource(
             template.value, document.name, template.line, parser=parser.value if parser else ""
         )
         script = preamble.around(own)

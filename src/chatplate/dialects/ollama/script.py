@@ -40,7 +40,7 @@ _VARIABLES |= {"thinklevel": "reasoning_effort"}
 
 
 @dataclass(frozen=True)
-class OllamaScript:
+class OllamaSource:
     source: str
     name: str = "<template>"
     first_line: int = 1  # where the template starts in the file that `name` names

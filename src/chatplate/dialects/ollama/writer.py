@@ -18,9 +18,9 @@ from chatplate.dialects.ollama.generator import OllamaGenerator, OllamaWriter
 from chatplate.dialects.ollama.modelfile import as_stored
 from chatplate.dialects.ollama.parsers import Parser, call_tag, parser_for
 from chatplate.dialects.ollama.request import received_messages, received_tools
-from chatplate.dialects.ollama.script import OllamaScript
+from chatplate.dialects.ollama.script import OllamaSource
 from chatplate.dialects.plan import Plan, plan_of
-from chatplate.dialects.preamble import Preamble, PrecededScript
+from chatplate.dialects.preamble import Preamble, PrecededSource
 from chatplate.errors import ConversionError
 from chatplate.template import Template
 
@@ -48,9 +48,9 @@ _PREPROCESSING = (
 
 def write(template: Template, settings: Settings) -> Generated:
     script, preamble = template.script, None
-    if isinstance(script, PrecededScript) and isinstance(script.script, OllamaScript):
+    if isinstance(script, PrecededSource) and isinstance(script.script, OllamaSource):
         preamble, script = script.preamble, script.script
-    if isinstance(script, OllamaScript):
+    if isinstance(script, OllamaSource):
         return replace(
             _generated(template, settings, script.source, Parser(script.parser), preamble), is_copy=True
         )
