@@ -40,8 +40,9 @@ def main(folder: str) -> None:
             page.evaluate(WATCH)
             for count, key in enumerate(KEYS, 1):
                 page.keyboard.type(key)
+                page.wait_for_timeout(PAUSE_MS)
                 while page.evaluate("waits.length") < count:
-                    page.wait_for_timeout(PAUSE_MS)
+                    page.wait_for_timeout(10)
             waits = page.evaluate("waits")
             rows.append([example, f"{median(waits):.0f} ms", f"{quantiles(waits, n=10)[-1]:.0f} ms"])
     print_table([f"Conversation ({largest.stat().st_size:,} bytes of template)", "Median", "9 in 10"], rows)

@@ -10,6 +10,7 @@ from markupsafe import escape
 from chatplate.conversation import Message
 from chatplate.conversation.content import function_of, has_parts, is_media, is_reasoning, words
 from chatplate.fitting.delimiters import Delimiters
+from chatplate.fitting.edits.calls import parsed_arguments
 
 MISSING = -1
 # A text is sought this near first, and then ever further, so a long chat costs no more for each message.
@@ -89,11 +90,22 @@ def ends(
             start = end = place
         else:
             place = place or locate(name, prompt, start, anywhere)
-            end = data_end(arguments, prompt, start, anywhere) if place >= 0 else MISSING
+            end = _arguments_end(arguments, prompt, start, anywhere) if place >= 0 else MISSING
             if end >= 0:
                 start = end = max(place, end)
         found.append(end)
     return found
+
+
+def _arguments_end(arguments: Any, prompt: str, start: int, anywhere: bool) -> int:
+    if type(arguments) is str:
+        if (place := prompt.find(arguments, start, start + _NEAR + len(arguments))) >= 0:
+            return place + len(arguments)
+        # The template may have parsed the string and written it anew, as Ollama does.
+        parsed = parsed_arguments(arguments)
+        if parsed and (end := data_end(parsed, prompt, start, anywhere)) >= 0:
+            return end
+    return data_end(arguments, prompt, start, anywhere)
 
 
 def _are_in(arguments: dict[str, Any], text: str) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 from chatplate.conversation import Message, is_plain, plain_message
 from chatplate.conversation.content import has_parts
 from chatplate.conversation.validation import validate
-from chatplate.fitting.edits.calls import results_in_order
 from chatplate.fitting.probes import PROBES
 
 BITS = {probe.name: 1 << rank for rank, probe in enumerate(PROBES)}
@@ -49,7 +48,7 @@ _START = _orders()
 
 def read_messages(given: list[Any]) -> tuple[list[Message], int]:
     messages: list[Message] = []
-    shapes, order = 0, _START
+    shapes, order, unanswered = 0, _START, None
     for message in given:
         if not (
             type(message) is dict
@@ -61,6 +60,10 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
             message, more = _read_message(message, len(messages))
             role = message["role"]
             shapes |= more
+            if role != "tool":
+                unanswered = message["tool_calls"][::-1] if more & _PARALLEL else None
+            elif unanswered and unanswered.pop()["id"] != message.get("tool_call_id"):
+                shapes |= IRREGULAR  # the results are not in the order of their calls
         try:
             more, order = order[role]
         except KeyError:
@@ -68,8 +71,6 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
             more = IRREGULAR
         shapes |= more
         messages.append(message)
-    if shapes & _PARALLEL and results_in_order(messages) != messages:
-        shapes |= IRREGULAR
     return messages, shapes
 
 

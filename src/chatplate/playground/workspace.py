@@ -89,6 +89,8 @@ class Workspace:
         if first and not (resolved.script or resolved.builtin or resolved.model.templates):
             resolved = replace(resolved, script=first.script)  # a config that takes another's template
         made = choose(resolved, strict=True)
+        if not (self._stop or self._preamble or _TOOL_USE in files):
+            return made
         tool_use = JinjaSource(files[_TOOL_USE], _TOOL_USE) if _TOOL_USE in files else made.tool_script
         return Template(
             self._preamble.around(made.script),

@@ -25,19 +25,24 @@ class Wording(NamedTuple):
 
 
 def read_wording(tree: nodes.Template, special_tokens: Mapping[str, str]) -> Wording:
-    literals = [*_strings(tree), *(node.data for node in tree.find_all(nodes.TemplateData))]
-    names = {*filter(_NAME.fullmatch, _strings(tree)), *(node.attr for node in tree.find_all(nodes.Getattr))}
+    every = list(tree.find_all(nodes.Node))  # one walk, as each takes milliseconds on a large template
+    strings = [node.value for node in every if isinstance(node, nodes.Const) and isinstance(node.value, str)]
+    literals = [*strings, *(node.data for node in every if isinstance(node, nodes.TemplateData))]
+    names = {
+        *filter(_NAME.fullmatch, strings),
+        *(node.attr for node in every if isinstance(node, nodes.Getattr)),
+    }
 
     values = defaultdict(set, {name: {text} for name, text in special_tokens.items()})
-    for assignment in tree.find_all(nodes.Assign):
+    for assignment in (node for node in every if isinstance(node, nodes.Assign)):
         if isinstance(assignment.target, nodes.Name) and not assignment.node.find(nodes.Name):
             values[assignment.target.name].update(_strings(assignment.node))
-    for loop in tree.find_all(nodes.For):
+    for loop in (node for node in every if isinstance(node, nodes.For)):
         if isinstance(loop.target, nodes.Name):
             values[loop.target.name].update(_values(loop.iter, values))
 
-    sought = {text for call in _searches(tree) for text in _values(call, values)}
-    for test in tree.find_all(nodes.Compare):
+    sought = {text for call in _searches(every) for text in _values(call, values)}
+    for test in (node for node in every if isinstance(node, nodes.Compare)):
         # A lower-case word is a key or a role here, not something to find in a text.
         operands = (test.expr, *(operand.expr for operand in test.ops))
         sought.update(text for node in operands for text in _values(node, values) if not _KEY.fullmatch(text))
@@ -50,14 +55,16 @@ def _strings(node: nodes.Node) -> Iterator[str]:
             yield found.value
 
 
-def _searches(tree: nodes.Template) -> Iterator[nodes.Expr]:
+def _searches(every: list[nodes.Node]) -> Iterator[nodes.Expr]:
     """The first argument of each method or filter that searches a string."""
-    for call in tree.find_all(nodes.Call):
-        if call.args and isinstance(call.node, nodes.Getattr) and _SEARCH.fullmatch(call.node.attr):
-            yield call.args[0]
-    for use in tree.find_all(nodes.Filter):
-        if use.args and _SEARCH.fullmatch(use.name):
-            yield use.args[0]
+    for node in every:
+        match node:
+            case (
+                nodes.Call(node=nodes.Getattr(attr=name), args=[first, *_])
+                | nodes.Filter(name=name, args=[first, *_])
+            ):
+                if _SEARCH.fullmatch(name):
+                    yield first
 
 
 def _values(node: nodes.Node, variables: Mapping[str, set[str]]) -> set[str]:

@@ -41,17 +41,22 @@ def flattened(call: Call) -> Call:
     return {**call, **function_of(call)}
 
 
+def parsed_arguments(text: str) -> dict[str, Any] | None:
+    """None unless the text is a JSON object, nested within the limit."""
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return (
+        arguments if type(arguments) is dict and (len(text) < 2 * MAX_DEPTH or is_plain(arguments)) else None
+    )
+
+
 def arguments_as_object(call: Call) -> Call:
-    given = arguments = function_of(call)["arguments"]
-    if type(given) is dict:
+    if type(given := function_of(call)["arguments"]) is dict:
         return call
-    if type(given) is str:
-        try:
-            arguments = json.loads(given)
-        except (ValueError, RecursionError):
-            arguments = None
-    is_object = type(arguments) is dict and (len(given) < 2 * MAX_DEPTH or is_plain(arguments))
-    return with_function(call, arguments=arguments if is_object else {"arguments": given})
+    parsed = parsed_arguments(given) if type(given) is str else None
+    return with_function(call, arguments={"arguments": given} if parsed is None else parsed)
 
 
 def arguments_as_string(call: Call) -> Call:

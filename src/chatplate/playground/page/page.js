@@ -209,9 +209,9 @@ function changed(...names) {
   panes.preview.refresh();
   save();
   clearTimeout(pause);
-  pause = setTimeout(async () => {
-    for (const name of ["colours", state.tab, "count", "check"]) await panes[name].refresh();
-  }, 250);
+  const mine = (pause = setTimeout(async () => {
+    for (const name of ["colours", state.tab, "count", "check"]) if (pause === mine) await panes[name].refresh();
+  }, 500));
 }
 
 const conversationChanged = () => changed("preview", "count", "mask", "parse");
