@@ -1,4 +1,4 @@
-FROM python:3.13-slim
+FROM python:3.15-slim
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
 RUN pip install --no-cache-dir '/source[serve,s3,kube]' && rm -r /source

@@ -55,7 +55,7 @@ def is_valid(url, body):
     try:
         calls = post(f"{url}/v1/chat/completions", body)["choices"][0]["message"].get("tool_calls") or []
         calls = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in calls]
-    except (ServerError, ValueError):
+    except ServerError, ValueError:
         return False
     return bool(calls) and all(
         name in schemas and jsonschema_rs.is_valid(schemas[name], given) for name, given in calls

@@ -75,7 +75,7 @@ def theirs(template: Path, rows: Path) -> tuple[float, float, Any]:
     # As text, since Arrow would give each tool the parameters of all the others.
     data = datasets.Dataset.from_dict({"json": rows.read_text().splitlines()})
     start, busy = time.perf_counter(), sum(os.times()[:4])
-    data = data.map(encode, num_proc=len(os.sched_getaffinity(0)), remove_columns="json")
+    data = data.map(encode, num_proc=os.process_cpu_count(), remove_columns="json")
     return time.perf_counter() - start, sum(os.times()[:4]) - busy, data
 
 

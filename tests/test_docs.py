@@ -41,7 +41,7 @@ class Reader:
             "BROWSER": "true",
         }
         self.ports = {"8000": servers.free_port(), "8001": servers.free_port()}
-        self.program = self.left_out = ""
+        self.program = ""
         self.printed = None  # by the last example, unless that was Python, which runs at the end
         self.program_prints = []
 
@@ -53,9 +53,7 @@ class Reader:
         text = re.sub(r"\b800[01]\b", lambda port: str(self.ports[port[0]]), text)
         if note == "cluster" and "KUBECONFIG" not in self.env:
             self.start_cluster()
-        if "num_proc" in text and sys.version_info >= (3, 15):
-            self.left_out = "datasets cannot pickle any function on Python 3.15"
-        elif language == "python":
+        if language == "python":
             self.program, self.printed = self.program + text, None
         elif language == "text" and not note:
             if self.printed is None:
@@ -125,8 +123,6 @@ def test_examples_work(page, request, tmp_path, monkeypatch):
             reader.follow("sh", "", command)
         printed = reader.run(sys.executable, "-c", reader.program)
         assert_shows("…\n".join(reader.program_prints), printed)
-    if reader.left_out:
-        pytest.skip(f"all but one example ran: {reader.left_out}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

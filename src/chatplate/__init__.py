@@ -1,8 +1,5 @@
 """One chat template, the right prompt, on every engine."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from chatplate.errors import (
     ConversionError,
     Error,
@@ -12,14 +9,12 @@ from chatplate.errors import (
     SourceError,
     TemplateError,
 )
-
-if TYPE_CHECKING:
-    from chatplate.checks import check, diff
-    from chatplate.conversion import convert
-    from chatplate.conversion.fixed import fix
-    from chatplate.loading import load
-    from chatplate.prompt import Prompt
-    from chatplate.template import Template
+lazy from chatplate.checks import check, diff
+lazy from chatplate.conversion import convert
+lazy from chatplate.conversion.fixed import fix
+lazy from chatplate.loading import load
+lazy from chatplate.prompt import Prompt
+lazy from chatplate.template import Template
 
 __all__ = [
     "ConversionError",
@@ -37,25 +32,3 @@ __all__ = [
     "fix",
     "load",
 ]
-
-# Imported on first use, so that a command pays only for what it needs.
-_HOMES = {
-    "Prompt": "prompt",
-    "Template": "template",
-    "check": "checks",
-    "convert": "conversion",
-    "diff": "checks",
-    "fix": "conversion.fixed",
-    "load": "loading",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'chatplate' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"chatplate.{_HOMES[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -17,7 +17,7 @@ class TemplateError(Error):
         self.line = line
         self.excerpt = excerpt
 
-    def at(self, name: str, source: str, line: int | None) -> "TemplateError":
+    def at(self, name: str, source: str, line: int | None) -> TemplateError:
         """Record where in `source` this happened."""
         self.name, self.line = name, line
         lines = source.replace("\r\n", "\n").split("\n")

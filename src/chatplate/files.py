@@ -40,7 +40,7 @@ def parse_json(text: str, name: object) -> Any:
         line = f"line {error.lineno}, " if "\n" in text.rstrip() else ""
         cause = error.msg.removesuffix(" at")
         raise SourceError(f"{name} is not valid JSON: {cause} ({line}column {error.colno})") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise SourceError(f"{name} is nested too deeply, or a number in it is too long") from None
 
 

@@ -2,21 +2,22 @@
 
 from dataclasses import asdict, is_dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chatplate.conversation.samples import ASKING, sample_chat
 from chatplate.fitting import Fitter
 from chatplate.model import Model
-
-if TYPE_CHECKING:
-    from chatplate.fitting.capabilities import Capabilities
-    from chatplate.probing.calls import ToolFormat, ToolUse
-    from chatplate.probing.layout import Layout
-    from chatplate.probing.learn import Learned
-    from chatplate.probing.prober import Prober
-    from chatplate.probing.reasoning import ReasoningFormat
-    from chatplate.probing.turn import AssistantTurn
-    from chatplate.probing.wording import Wording
+lazy from chatplate.fitting.capabilities import Capabilities
+lazy from chatplate.probing.calls import ToolFormat, ToolUse, probe_calls, probe_tools
+lazy from chatplate.probing.dates import date_formats
+lazy from chatplate.probing.family import family_of
+lazy from chatplate.probing.layout import BOS, Layout
+lazy from chatplate.probing.learn import Learned, learn_layout
+lazy from chatplate.probing.prober import Prober
+lazy from chatplate.probing.reasoning import ReasoningFormat, probe_reasoning
+lazy from chatplate.probing.stop import probe_stop
+lazy from chatplate.probing.turn import AssistantTurn, probe_turn
+lazy from chatplate.probing.wording import Wording, read_wording
 
 _FACTS = (
     "family",
@@ -41,19 +42,15 @@ class Format:
         self._tokens = fitter.renderer.special_tokens
 
     @cached_property
-    def _prober(self) -> "Prober":
-        from chatplate.probing.prober import Prober
-
+    def _prober(self) -> Prober:
         return Prober(self._fitter)
 
     @cached_property
-    def _learned(self) -> "Learned":
-        from chatplate.probing.learn import learn_layout
-
+    def _learned(self) -> Learned:
         return learn_layout(self._prober)
 
     @property
-    def layout(self) -> "Layout | None":
+    def layout(self) -> Layout | None:
         """How it writes system, user and assistant text. None if it renders no such chat."""
         return self._learned.layout
 
@@ -65,15 +62,11 @@ class Format:
     @cached_property
     def family(self) -> str | None:
         """The name of the built-in whose turns it writes."""
-        from chatplate.probing.family import family_of
-
         return self.layout and family_of(self.layout, self._tokens)
 
     @cached_property
     def writes_bos(self) -> bool:
         """Whether its prompts start with the model's BOS."""
-        from chatplate.probing.layout import BOS
-
         bos = self._tokens.get("bos_token") or BOS
         prompt = self._prober.render([ASKING], variables={"bos_token": bos}, generation_prompt=True)
         return (prompt or "").lstrip().startswith(bos)
@@ -81,8 +74,6 @@ class Format:
     @cached_property
     def stop(self) -> tuple[str, ...]:
         """The strings that end a reply."""
-        from chatplate.probing.stop import probe_stop
-
         return probe_stop(self._prober, self.layout, self.tools, self.reasoning)
 
     @property
@@ -91,44 +82,34 @@ class Format:
         return self._fitter.renderer.program.variables
 
     @property
-    def shapes(self) -> "Capabilities":
+    def shapes(self) -> Capabilities:
         """The roles, orders and kinds of content that it takes."""
         return self._fitter.shapes
 
     @cached_property
-    def tools(self) -> "ToolFormat | None":
-        from chatplate.probing.calls import probe_tools
-
+    def tools(self) -> ToolFormat | None:
         return probe_tools(self._prober)
 
     @cached_property
-    def calls(self) -> "ToolUse":
+    def calls(self) -> ToolUse:
         """How the model is to call tools, whether or not the template ever writes a call."""
-        from chatplate.probing.calls import probe_calls
-
         return probe_calls(
             self._prober, self.tools, lambda: [token.text for token in self._model.added_tokens() or ()]
         )
 
     @cached_property
-    def reasoning(self) -> "ReasoningFormat | None":
-        from chatplate.probing.reasoning import probe_reasoning
-
+    def reasoning(self) -> ReasoningFormat | None:
         return probe_reasoning(self._prober)
 
     @cached_property
-    def turn(self) -> "AssistantTurn":
+    def turn(self) -> AssistantTurn:
         """An assistant's turn: its header, reasoning, call syntax and ends."""
-        from chatplate.probing.turn import probe_turn
-
         ends = [*filter(None, [self._tokens.get("eos_token")]), *self._model.end_tokens]
         return probe_turn(self._prober, self.stop, ends, self.tools, self.reasoning, lambda: self.calls)
 
     @cached_property
-    def wording(self) -> "Wording":
+    def wording(self) -> Wording:
         """The strings that it can write, and those that it looks for in a message."""
-        from chatplate.probing.wording import read_wording
-
         return read_wording(self._fitter.renderer.program.tree, self._tokens)
 
     @cached_property
@@ -139,8 +120,6 @@ class Format:
     @cached_property
     def date_formats(self) -> list[str]:
         """The strftime formats in which it might write today's date."""
-        from chatplate.probing.dates import date_formats
-
         return date_formats(self._fitter.renderer.program)
 
     def to_dict(self) -> dict[str, Any]:

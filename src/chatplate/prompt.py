@@ -1,10 +1,10 @@
 """A rendered request. Text, token ids, the mask, spans and segments are all views of it."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from chatplate.conversation import Conversation, Request
 from chatplate.errors import MessageError, TemplateError
@@ -12,43 +12,24 @@ from chatplate.fitting import Change, Fitted
 from chatplate.fitting.rules import apply
 from chatplate.format import Format
 from chatplate.model import Model
+lazy from chatplate.probing.calls import CallSyntax
+lazy from chatplate.replies import ReplyParser
+lazy from chatplate.tokens import Encoder, Piece, Segment
+lazy from chatplate.tokens.mask import Reply
+lazy from chatplate.tokens.places import Tokens
+lazy from chatplate.tokens.spans import Span, owned_text, spans_of
+lazy from chatplate.tokens.tracer import Stretch
 
 if TYPE_CHECKING:
-    from chatplate.probing.calls import CallSyntax
-    from chatplate.replies import ReplyParser
-    from chatplate.tokens import Encoder, Piece, Segment
-    from chatplate.tokens.mask import Reply
-    from chatplate.tokens.places import Tokens
-    from chatplate.tokens.spans import Span
-    from chatplate.tokens.tracer import Stretch
     from chatplate.variant import Variant
 
-Value = TypeVar("Value")
 _EMULATION = frozenset({"tools-described", "call-as-text", "result-as-user"})
-
-
-class lazy(Generic[Value]):
-    """`cached_property` without Python 3.11's lock, under which one large prompt would hold up all others."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, instance: Any, owner: object = None) -> Value:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
-
-    if TYPE_CHECKING:
-
-        def __set__(self, instance: Any, value: Value) -> None: ...
 
 
 class Prompt:
     """`Template.prompt` makes one. All but `text` is worked out when first asked for."""
 
-    def __init__(self, variant: "Variant", request: Request, fitted: Fitted) -> None:
+    def __init__(self, variant: Variant, request: Request, fitted: Fitted) -> None:
         self.variant = variant
         self.request = request
         self.fitted = fitted
@@ -65,7 +46,7 @@ class Prompt:
         """As the template was given it."""
         return self.fitted.chat
 
-    @lazy
+    @cached_property
     def changes(self) -> tuple[Change, ...]:
         return self.fitted.changes
 
@@ -74,7 +55,7 @@ class Prompt:
         """The names of the rules in `changes`, which are quicker to find."""
         return self.fitted.rules
 
-    @lazy
+    @cached_property
     def origins(self) -> list[tuple[int, ...]]:
         """For each message of `conversation`, the caller's messages that it came from. A filler has none."""
         return self.fitted.origins
@@ -88,7 +69,7 @@ class Prompt:
         return self.variant.model
 
     @property
-    def encoder(self) -> "Encoder":
+    def encoder(self) -> Encoder:
         return self.variant.encoder
 
     # The reply to come.
@@ -99,7 +80,7 @@ class Prompt:
         return list(self.variant.stop)
 
     @property
-    def call_syntax(self) -> "CallSyntax":
+    def call_syntax(self) -> CallSyntax:
         """How the model is to write a call."""
         return self.format.calls.syntax
 
@@ -110,15 +91,13 @@ class Prompt:
         is_reply = chat.continue_final_message and chat.messages[-1].get("role") == "assistant"
         return self.text[self.replies[-1].start :] if is_reply else ""
 
-    def parser(self) -> "ReplyParser":
+    def parser(self) -> ReplyParser:
         """A parser for one reply to this prompt."""
-        from chatplate.replies import ReplyParser
-
         return ReplyParser(self.format, self.text, self.fitted.given.tools or [], self.stop)
 
     # Tokens.
 
-    @lazy
+    @cached_property
     def injected(self) -> set[int]:
         """Where the caller's text spells a control token, which is then only text."""
         if self.request.trusted:
@@ -138,16 +117,16 @@ class Prompt:
         )
 
     @property
-    def pieces(self) -> "list[Piece] | None":
+    def pieces(self) -> list[Piece] | None:
         """The text, cut at the template's control tokens. None if the caller's text spells none."""
         return self.encoder.pieces(self.text, self.injected) if self.injected else None
 
-    @lazy
-    def segments(self) -> "list[Segment]":
+    @cached_property
+    def segments(self) -> list[Segment]:
         return self.encoder.segments(self.text, self.injected, self.texts)
 
-    @lazy
-    def tokens(self) -> "Tokens":
+    @cached_property
+    def tokens(self) -> Tokens:
         encoder = self.variant.encoder
         return encoder.tokenizer.tokenize(encoder.split(self.text, self.injected))
 
@@ -155,27 +134,25 @@ class Prompt:
     def ids(self) -> list[int]:
         return self.tokens.ids
 
-    @lazy
+    @cached_property
     def mask(self) -> list[int]:
         """For each id, a 1 if the model would have sampled it in a turn that is to be trained, else 0."""
         return self.tokens.mask(reply[:2] for reply in self.trained)
 
-    @lazy
-    def spans(self) -> "list[Span]":
+    @cached_property
+    def spans(self) -> list[Span]:
         """All the ids, in runs. An assistant's is all that it would have sampled; others' are their text."""
-        from chatplate.tokens.spans import owned_text, spans_of
-
         chats = self.conversation.messages, self.fitted.given.messages
         return spans_of(self.tokens, owned_text(self.text, self.texts, self.replies, self.origins, *chats))
 
     # Where things are in the text.
 
-    @lazy
-    def texts(self) -> "list[Stretch]":
+    @cached_property
+    def texts(self) -> list[Stretch]:
         return self.encoder.tracer.trace(self.conversation, self.text, everything=True)
 
-    @lazy
-    def replies(self) -> "list[Reply]":
+    @cached_property
+    def replies(self) -> list[Reply]:
         chat, text, encoder = self.fitted.chat, self.text, self.variant.encoder
         opening = self._opening() if self.is_steered else None
         may_imitate = self.request.trusted or self.injected
@@ -185,19 +162,19 @@ class Prompt:
                 return replies
         return list(encoder.finder.find(chat, text, encoder.tracer.trace(chat, text), self.injected, opening))
 
-    @lazy
+    @cached_property
     def is_steered(self) -> bool:
         """Whether a variable, or a flag in a message such as `/no_think`, may change what probing found."""
         chat = self.fitted.chat
         texts = (message.get("content") for message in chat.messages if message.get("role") != "assistant")
         return bool(chat.variables) or any(map(self.encoder.tracer.is_sought_in, texts))
 
-    @lazy
-    def trained(self) -> "list[Reply]":
+    @cached_property
+    def trained(self) -> list[Reply]:
         """The replies that the mask covers."""
         return [self.taught(reply) for reply in self.replies if self.is_chosen(reply.message)]
 
-    def taught(self, reply: "Reply") -> "Reply":
+    def taught(self, reply: Reply) -> Reply:
         """Without a stop token, if it is text that fitting has parted from the calls beside it."""
         if (later := self.calls_after(reply.message)) is None:
             return reply

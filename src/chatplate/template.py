@@ -1,11 +1,12 @@
 """The object that users hold."""
 
+import annotationlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from inspect import signature
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, NoReturn
 
 from chatplate.conversation import Conversation, Request, listed
 from chatplate.errors import Error, MessageError
@@ -15,14 +16,10 @@ from chatplate.model import Model
 from chatplate.prompt import Prompt
 from chatplate.renderer import JinjaSource, TemplateSource
 from chatplate.variant import UNKNOWN_VARIABLE, Variant
-
-if TYPE_CHECKING:
-    from chatplate.replies import ReplyParser
-    from chatplate.tokens import Segment
-    from chatplate.training import Train
-
-Arguments = ParamSpec("Arguments")
-View = TypeVar("View")
+lazy from chatplate.conversation.decoders import decode
+lazy from chatplate.replies import ReplyParser
+lazy from chatplate.tokens import Segment, token_ids
+lazy from chatplate.training import Train, extend, samples, sequence
 
 
 @dataclass(frozen=True)
@@ -34,16 +31,17 @@ class Origin:
     fallback: bool = False  # chosen only because the model's own template is missing or unusable
 
 
-def _view(
-    prompt: Callable[Concatenate["Template", Arguments], Prompt], part: Callable[[Prompt], View]
-) -> Callable[Concatenate["Template", Arguments], View]:
+def _view[**Arguments, View](
+    prompt: Callable[Concatenate[Template, Arguments], Prompt], part: Callable[[Prompt], View]
+) -> Callable[Concatenate[Template, Arguments], View]:
     """A method that takes `Template.prompt`'s arguments, and gives one part of the result."""
 
-    def method(self: "Template", /, *args: Arguments.args, **options: Arguments.kwargs) -> View:
+    def method(self: Template, /, *args: Arguments.args, **options: Arguments.kwargs) -> View:
         return part(prompt(self, *args, **options))
 
     method.__doc__ = part.__doc__
-    method.__signature__ = signature(prompt).replace(return_annotation=part.__annotations__["return"])  # type: ignore[attr-defined]
+    result = signature(part, annotation_format=annotationlib.Format.STRING).return_annotation
+    method.__signature__ = signature(prompt).replace(return_annotation=result)  # type: ignore[attr-defined]
     return method
 
 
@@ -62,7 +60,7 @@ def _ids(prompt: Prompt) -> list[int]:
     return prompt.ids
 
 
-def _segments(prompt: Prompt) -> "list[Segment]":
+def _segments(prompt: Prompt) -> list[Segment]:
     """The prompt, cut into control tokens, template text and message text."""
     return prompt.segments
 
@@ -213,15 +211,13 @@ class Template:
         messages: Iterable[Any] | Mapping[str, Any] | Request,
         tools: Iterable[Any] | None = None,
         variables: Mapping[str, Any] | None = None,
-        train: "Train" = "all",
+        train: Train = "all",
         *,
         documents: Iterable[Any] | None = None,
         fit: bool = True,
         trusted: bool = False,
     ) -> list[Prompt]:
         """The fewest sequences that train each chosen turn once, after the prompt that it would have had."""
-        from chatplate.training import samples
-
         whole = self.prompt(
             _to_train(messages, fit, trusted), tools, documents, variables, None, False, fit, trusted
         )
@@ -237,11 +233,9 @@ class Template:
         continue_final_message: bool | str = False,
         fit: bool = True,
         trusted: bool = False,
-        train: "Train" = "all",
+        train: Train = "all",
     ) -> tuple[list[int], list[int]]:
         """`encode`'s ids, with any stop token that the template leaves out, and a 1 for each to train."""
-        from chatplate.training import sequence
-
         settings = documents, variables, add_generation_prompt, continue_final_message, fit, trusted
         whole = sequence(self.prompt(_to_train(messages, fit, trusted), tools, *settings), train)
         return whole.ids, whole.mask
@@ -255,8 +249,6 @@ class Template:
         variables: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The next prompt of a rollout: both lists of ids unchanged, and then the new `messages`."""
-        from chatplate.training import extend
-
         tools = None if tools is None else listed(tools, "tools")
         return extend(lambda chat: self.prompt(chat, tools, None, variables), prompt_ids, reply_ids, messages)
 
@@ -266,10 +258,8 @@ class Template:
         ids = map(self._default.encoder.tokenizer.token_id, (*self._default.stop, *self._with_tools.stop))
         return [token_id for token_id in dict.fromkeys(ids) if token_id is not None]
 
-    def parser(self, prompt: str | Iterable[int] = "", tools: Iterable[Any] | None = None) -> "ReplyParser":
+    def parser(self, prompt: str | Iterable[int] = "", tools: Iterable[Any] | None = None) -> ReplyParser:
         """`parse` for one reply that comes in chunks."""
-        from chatplate.replies import ReplyParser
-
         variant = self.variant(tools)
         return ReplyParser(variant.format, _text_of(variant, prompt, "prompt"), tools, self.stop)
 
@@ -284,23 +274,17 @@ def _to_train(messages: Iterable[Any] | Request, fit: bool, trusted: bool) -> It
     """In a body to train on, a final answer is whole, not a prefill."""
     if type(messages) is list or not isinstance(messages, Mapping):
         return messages
-    from chatplate.conversation.decoders import decode
-
     return replace(decode(messages, "training"), fit=fit, trusted=trusted)
 
 
 def _text_of(variant: Variant, given: str | Iterable[int], name: str) -> str:
     if isinstance(given, str):
         return given
-    from chatplate.tokens import token_ids
-
     ids = token_ids(given, f"the {name} must be text or token ids")
     return variant.encoder.tokenizer.decode(ids)
 
 
 def _request(given: Mapping[str, Any] | Request, fit: bool, trusted: bool) -> Request:
-    from chatplate.conversation.decoders import decode
-
     request = given if isinstance(given, Request) else replace(decode(given), fit=fit, trusted=trusted)
     return replace(request, tools=None) if request.tool_choice.mode == "none" else request
 

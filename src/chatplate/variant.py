@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chatplate.conversation import Conversation, Request, plain_conversation
 from chatplate.conversation.samples import sample_chat
@@ -13,9 +13,8 @@ from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.prompt import Prompt
 from chatplate.renderer import Renderer, TemplateSource
-
-if TYPE_CHECKING:
-    from chatplate.tokens import Encoder
+lazy from chatplate.replies.emulation import emulation_steps
+lazy from chatplate.tokens import Encoder
 
 UNKNOWN_VARIABLE = "unknown-variable"
 GIVEN_ANYWAY = frozenset(
@@ -33,9 +32,7 @@ class Variant:
         self._emulation = cache(self._emulation_steps)
 
     @cached_property
-    def encoder(self) -> "Encoder":
-        from chatplate.tokens import Encoder
-
+    def encoder(self) -> Encoder:
         return Encoder(self.format, self.model, self.renderer.render)
 
     @cached_property
@@ -61,8 +58,6 @@ class Variant:
         return Prompt(self, request, fitted)
 
     def _emulation_steps(self) -> Steps:
-        from chatplate.replies.emulation import emulation_steps
-
         return emulation_steps(self.format.calls)
 
     def _unknown(self, variables: Iterable[str]) -> Iterator[Change]:

@@ -61,7 +61,7 @@ def folder(ollama, tmp_path_factory):
 def outcome(render, *arguments, **options):
     try:
         return render(*arguments, **options)
-    except (chatplate.Error, ServerError):
+    except chatplate.Error, ServerError:
         return None
 
 

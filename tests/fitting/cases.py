@@ -118,7 +118,7 @@ def outcome(template, messages, tools=None):
     try:
         baseline = template.render([say("user", "Hi")], tools)
         prompt = template.render(messages, tools)
-    except (MessageError, RefusalError):
+    except MessageError, RefusalError:
         return "refused"
     except Error as error:
         return f"crashed: {error}"

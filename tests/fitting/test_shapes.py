@@ -221,6 +221,31 @@ def test_a_function_is_described_as_transformers_describes_it():
     assert chatplate.Template(HARBOUR).render([U], [tide]) == expected
 
 
+type Unit = Literal["m", "ft"]
+type Tree = list[Tree]
+
+
+def test_a_type_alias_stands_for_its_value():
+    def tide(unit: Unit):
+        """The tide.
+
+        Args:
+            unit: The unit.
+        """
+
+    (tool,) = chatplate.Template(HARBOUR).prompt([U], [tide]).conversation.tools
+    unit = {"type": "string", "enum": ["m", "ft"], "description": "The unit."}
+    assert tool["function"]["parameters"]["properties"] == {"unit": unit}
+    tide.__annotations__ = {"unit": Tree}
+    with pytest.raises(chatplate.MessageError, match="tide has a type hint that holds itself"):
+        chatplate.Template(HARBOUR).render([U], [tide])
+
+
+def test_frozen_messages_and_tools_give_the_same_prompt():
+    template = chatplate.Template(HARBOUR)
+    assert template.render((frozendict(U),), (frozendict(TOOL),)) == template.render([U], [TOOL])
+
+
 def test_a_function_with_no_docstring_is_named():
     def tide(port: str): ...
 

@@ -112,7 +112,7 @@ def test_no_message_is_dropped(builtin, fit):
         messages = chat(letters)
         try:
             prompt = template.render(messages, fit=fit)
-        except (chatplate.MessageError, chatplate.RefusalError):
+        except chatplate.MessageError, chatplate.RefusalError:
             assert not fit or "U" not in letters, letters
         else:
             assert all(prompt.count(message["content"]) == 1 for message in messages), letters

@@ -34,7 +34,7 @@ def calls_in(message):
 def _loaded(arguments):
     try:
         return json.loads(arguments)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         assert arguments.strip(), "clients take blank arguments for none"
         return BROKEN
 

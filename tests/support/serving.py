@@ -86,7 +86,7 @@ class StandIn:
             for place, word in enumerate(words[:limit]):
                 await asyncio.sleep(pauses[min(place, len(pauses) - 1)])
                 await send(choices=[{"index": 0, "text": word, "finish_reason": None}])
-        except (asyncio.CancelledError, ConnectionError):
+        except asyncio.CancelledError, ConnectionError:
             self.hang_ups += 1
             raise
         if not self.ends_early:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 
@@ -15,8 +15,7 @@ from chatplate.backends.raw import RawPrompt
 from chatplate.conversation import Conversation
 from chatplate.template import Template
 
-Line = TypeVar("Line")
-Listing = dict[str, int | None]  # an engine's models, each with its context length where it shows one
+type Listing = dict[str, int | None]  # an engine's models, each with its context length where it shows one
 
 
 @dataclass(slots=True)
@@ -26,7 +25,7 @@ class Logprob:
     token: str
     bytes: list[int]
     logprob: float
-    top: list["Logprob"]
+    top: list[Logprob]
 
 
 class TokenLogprob(msgspec.Struct):
@@ -34,7 +33,7 @@ class TokenLogprob(msgspec.Struct):
 
     token: str = ""
     logprob: float | None = 0
-    top_logprobs: list["TokenLogprob"] = []
+    top_logprobs: list[TokenLogprob] = []
     bytes: list[int] | None = None
 
     def event(self, count: int | None = 0) -> Logprob:
@@ -197,14 +196,14 @@ def _until_stop(text: str, stops: Sequence[str], completion: Completion) -> tupl
     return text[:cut], text[cut:]
 
 
-def decoded(decoder: msgspec.json.Decoder[Line], line: bytes) -> Line:
+def decoded[Line](decoder: msgspec.json.Decoder[Line], line: bytes) -> Line:
     """A lone surrogate, or a byte that is not UTF-8, becomes U+FFFD."""
     try:
         return decoder.decode(line)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         try:
             text = json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise EOFError from None
         return decoder.decode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 

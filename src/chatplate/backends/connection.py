@@ -4,14 +4,13 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import msgspec
 
 from chatplate.errors import Error
 
-Answer = TypeVar("Answer")
-Response = tuple[int, AsyncIterator[bytes]]  # the status and the body
+type Response = tuple[int, AsyncIterator[bytes]]  # the status and the body
 
 _LONGEST_LINE = 64 << 20
 _log = logging.getLogger("chatplate")
@@ -71,13 +70,13 @@ class Connection(ABC):
             _log.error("the engine failed: %s", error if isinstance(error, OSError) else type(error).__name__)
             raise BackendError(502, "the engine is unreachable, or broke off or garbled its answer") from None
 
-    async def get(self, path: str, kind: type[Answer]) -> Answer | None:
+    async def get[Answer](self, path: str, kind: type[Answer]) -> Answer | None:
         """None if there is no such route."""
         with self.failing():
             async with self.send(self.url + path, None) as (status, chunks):
                 return None if status == 404 else msgspec.json.decode(await _read(status, chunks), type=kind)
 
-    async def post(self, path: str, body: Any, kind: type[Answer]) -> Answer:
+    async def post[Answer](self, path: str, body: Any, kind: type[Answer]) -> Answer:
         with self.failing():
             async with self.send(self.url + path, msgspec.json.encode(body)) as (status, chunks):
                 return msgspec.json.decode(await _read(status, chunks), type=kind)
@@ -104,5 +103,5 @@ async def _read(status: int, chunks: AsyncIterator[bytes]) -> bytes:
         return body
     try:
         raise refusal(msgspec.json.decode(body), status)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         raise refusal(body.decode(errors="replace"), status) from None

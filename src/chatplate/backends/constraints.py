@@ -128,7 +128,7 @@ class ConstrainedReply:
                         yield [*stages.logprobs(), *self._until_held(parser, parser.events(text))]
                         if self._found:
                             return
-            except (BackendError, LimitReachedError):
+            except BackendError, LimitReachedError:
                 if events := self._until_held(parser, parser.end()):
                     yield [*events]
                 raise

@@ -83,7 +83,7 @@ async def _free_reply(stages: Stages, parser: ReplyParser | None) -> AsyncGenera
             async for text in texts:
                 events = (parser.events(text) if parser else [Text(text)]) if text else []
                 yield [*stages.logprobs(), *events] if completion.logprobs else [*events]
-    except (BackendError, LimitReachedError):
+    except BackendError, LimitReachedError:
         if parser and stages.has_begun:
             yield [*parser.end()]
         raise

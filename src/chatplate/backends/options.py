@@ -32,7 +32,7 @@ class Options(msgspec.Struct):
     extra: dict[str, Any] = {}  # the engine's own, which its client checks
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> "Options":
+    def of(cls, fields: Mapping[str, Any]) -> Options:
         """From a request's fields, as JSON gave them."""
         known: dict[str, Any] = {"extra": {}}
         for key, value in fields.items():

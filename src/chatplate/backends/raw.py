@@ -36,7 +36,7 @@ class RawPrompt:
     changes: tuple[Change, ...] = ()
 
     @classmethod
-    def of(cls, prompt: Prompt) -> "RawPrompt":
+    def of(cls, prompt: Prompt) -> RawPrompt:
         model, encoder, pieces = prompt.model, prompt.encoder, prompt.pieces
         markers = encoder.controls.pattern
         if model.added_tokens() is None:
@@ -61,17 +61,17 @@ class RawPrompt:
         """A bound that needs no tokenizer: no token is shorter than a byte."""
         return len(self.text.encode()) * (1 if self.pieces is None else 2) + 2
 
-    def prefixed(self, token: str) -> "RawPrompt":
+    def prefixed(self, token: str) -> RawPrompt:
         return replace(self, text=token + self.text, pieces=[Piece(token, True), *self._split()])
 
-    def extended(self, reply: str, is_value: bool = False) -> "RawPrompt":
+    def extended(self, reply: str, is_value: bool = False) -> RawPrompt:
         """With more of the reply, which the model is to go on from. No marker in a value is a token."""
         pieces = self.pieces and self.pieces + self.encoder.pieces(reply, set())
         if is_value and self.markers.search(reply):
             pieces = [*self._split(), Piece(reply, False)]
         return replace(self, text=self.text + reply, pieces=pieces)
 
-    def rendered(self, render: Callable[[dict[str, str]], str], texts: dict[str, str]) -> "RawPrompt":
+    def rendered(self, render: Callable[[dict[str, str]], str], texts: dict[str, str]) -> RawPrompt:
         """Another prompt for the same model, in which no marker of `texts` is a token."""
         splinted = render({key: self.markers.sub(_splinted, text) for key, text in texts.items()})
         pieces = None

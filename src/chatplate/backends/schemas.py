@@ -4,6 +4,8 @@ import json
 import sys
 from typing import Any, NamedTuple, NoReturn
 
+lazy import jsonschema_rs
+
 from chatplate.backends.connection import BackendError
 
 _NOTES = {"type", "title", "description", "default", "examples", "deprecated", "$comment"}
@@ -14,8 +16,6 @@ _MAX_BRANCHES = 256
 
 class Schema:
     def __init__(self, schema: dict[str, Any], field: str) -> None:
-        import jsonschema_rs  # its patterns take bounded time, unlike those of Python's re
-
         self.json = schema
         self._field = field
         try:
@@ -37,7 +37,7 @@ class Schema:
             raise BackendError(502, f"{message}: {_line(error)}", self._field, "schema_mismatch") from None
         return value
 
-    def part(self, inner: Any) -> "Schema":
+    def part(self, inner: Any) -> Schema:
         """The schema of one property, with the definitions that it may refer to."""
         shared = {key: self.json[key] for key in _SHARED if key in self.json}
         try:
@@ -45,7 +45,7 @@ class Schema:
         except BackendError:  # it refers to another part of the whole
             return Schema({}, self._field)
 
-    def resolved(self) -> "Schema":
+    def resolved(self) -> Schema:
         """The definition that it only refers to, as pydantic's schema of a recursive model does."""
         if self.json.keys() - _NOTES - set(_SHARED) != {"$ref"}:
             return self
@@ -56,7 +56,7 @@ class Schema:
         group, _, name = reference.removeprefix("#/").partition("/")
         return self.json.get(group, {}).get(name) if group in _SHARED else None
 
-    def kinds(self) -> "Kinds":
+    def kinds(self) -> Kinds:
         """What a value can be, through `anyOf`, lists of types, and references to definitions."""
         literals: list[Any] = []
         types: set[str] = set()

@@ -15,7 +15,7 @@ from chatplate.backends.raw import RawPrompt
 from chatplate.probing.markers import agreement
 from chatplate.replies.events import Event, Finish
 
-Batch = list[Event | Logprob]
+type Batch = list[Event | Logprob]
 
 # The end of a text that may be the start of a token: a word, or a marker such as <arg_key> or [ARGS].
 _UNFINISHED = re.compile(r"(?:<[^<>]*|\[[A-Z_/]*| ?\w*)\Z")
@@ -145,7 +145,7 @@ def is_whole(text: str) -> bool:
     """Whether this is a JSON object or array, to its end."""
     try:
         return text.endswith(("}", "]")) and json.loads(text) is not None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -242,4 +242,4 @@ def _logprobs(said: _Logprobs, count: int | None) -> list[Logprob]:
         likeliest = sorted((top or {}).items(), key=lambda item: -item[1])[:count]
         return Logprob(token, list(token.encode()), logprob, [entry(*item) for item in likeliest])
 
-    return list(map(entry, said.tokens, said.token_logprobs, said.top_logprobs))
+    return list(map(entry, said.tokens, said.token_logprobs, said.top_logprobs, strict=False))

@@ -15,6 +15,8 @@ from chatplate.model import Model, TemplateCopy
 from chatplate.probing.builtins import find_builtin
 from chatplate.renderer import JinjaSource
 from chatplate.template import Template
+lazy from chatplate.checks.against import compare
+lazy from chatplate.repair import repair
 
 __all__ = ["RULES", "Difference", "Finding", "check", "diff", "finding_for", "require_rules"]
 
@@ -39,8 +41,6 @@ def check(
     require_rules(ignore)
     found = list(_in_model(template) if _is_models_own(template) else _in_variants(template))
     if against:
-        from chatplate.checks.against import compare
-
         found += compare(template, against, engine_model)
     kept = (finding for finding in found if finding.rule not in ignore)
     return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity))
@@ -138,8 +138,6 @@ def _in_template(template: Template, needs_tools: bool = False, may_fix: bool = 
 
 def _mended(found: list[Finding], template: Template, needs_tools: bool) -> list[Finding]:
     """Those that are gone when the template is repaired and checked again."""
-    from chatplate.repair import repair  # here, so that `diff` starts without it
-
     candidates = [finding for finding in found if finding.shapes or finding.rule in _OUTRIGHT_FAULTS]
     try:
         left = _faults(repair(template).template, needs_tools) if candidates else []

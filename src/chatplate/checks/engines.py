@@ -18,7 +18,7 @@ from chatplate.fitting.faults import Checker
 from chatplate.renderer import TemplateSource
 from chatplate.template import Template
 
-Preprocess = Callable[[Conversation], Conversation]
+type Preprocess = Callable[[Conversation], Conversation]
 
 _OWN_ENGINES = {
     **dict.fromkeys(("go", "ollama"), ("Ollama",)),

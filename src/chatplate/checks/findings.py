@@ -16,8 +16,9 @@ from chatplate.errors import (
     TemplateSyntaxError,
 )
 from chatplate.model import Model
+lazy from chatplate.repair import as_meant
 
-Severity = Literal["error", "warning", "note"]
+type Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 TRANSFORMERS, VLLM, LLAMA_CPP = "transformers", "vLLM", "llama.cpp"
@@ -97,7 +98,7 @@ class Finding:
     fixable: bool = False  # whether it is gone from what `chatplate fix` writes
 
     @classmethod
-    def of(cls, rule: str, message: str, severity: Severity | None = None, **details: Any) -> "Finding":
+    def of(cls, rule: str, message: str, severity: Severity | None = None, **details: Any) -> Finding:
         return cls(rule, severity or RULES[rule].severity, message, RULES[rule].advice, **details)
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,8 +120,6 @@ _RULE_OF = {
 
 def finding_for(error: Error, source: str = "", conversation: list[Message] | None = None) -> Finding:
     """For a template that could not be loaded or run. `source` is its text, if that is Jinja."""
-    from chatplate.repair import as_meant
-
     if not isinstance(error, TemplateError):
         return Finding.of(
             "not-a-template" if isinstance(error, NotATemplateError) else "unreadable", str(error)

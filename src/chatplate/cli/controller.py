@@ -1,9 +1,12 @@
 """`chatplate controller`."""
 
+lazy import asyncio
+
 import click
 
 from chatplate.cli.log import start_server_log
 from chatplate.extras import require_extra
+lazy from chatplate.kube.controller import control
 
 
 @click.command("controller")
@@ -40,9 +43,5 @@ def command(namespace: str | None, allow: tuple[str, ...], poll: float) -> None:
     require_extra("kube", "the controller")
     if any(prefix.startswith("s3://") for prefix in allow):
         require_extra("s3", "reading s3://")
-    import asyncio
-
-    from chatplate.kube.controller import control
-
     start_server_log()
     asyncio.run(control(namespace, allow, poll))

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+lazy from rich import progress
+lazy from rich.console import Console
 
 from chatplate.cli.escaping import printable
 from chatplate.cli.options import source_options
@@ -16,6 +18,7 @@ from chatplate.files import utf8
 from chatplate.loading import load
 from chatplate.sources.writing import Progress
 from chatplate.template import Template
+lazy from chatplate.conversion.kubeai import convert_manifests
 
 _COLOURS = {"exact": "green", "different": "yellow", "not expressible": "red", "-": "red", "+": "green"}
 _WIDEST = 100
@@ -83,8 +86,6 @@ def command(
             raise click.UsageError(
                 "--to kubeai takes its settings from the manifest: only -o, --force and --lossy apply"
             )
-        from chatplate.conversion.kubeai import convert_manifests
-
         conversion = convert_manifests(source, flags["lossy"])
     elif target in ("hf", "gguf") and output is None:
         raise click.UsageError(f"--to {target} writes a whole model, so it needs -o")
@@ -162,9 +163,6 @@ def _progress(wanted: bool) -> Iterator[Progress | None]:
     if not (wanted and sys.stderr.isatty()):
         yield None
         return
-    from rich import progress
-    from rich.console import Console
-
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
     with progress.Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("")

@@ -55,7 +55,7 @@ def _load(source: str, loading: dict[str, Any]) -> tuple[Template, bool]:
     """Also a template that is too broken to load. The flag says that its text had to be decoded."""
     try:
         return load(source, **{**loading, "strict": True}), False
-    except (TemplateSyntaxError, SourceError):
+    except TemplateSyntaxError, SourceError:
         holder = resolve(loading["template"] or source, loading["dialect"])
         own = holder.model.templates.get("default")
         text = (

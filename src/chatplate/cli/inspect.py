@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
 
 from chatplate.cli.escaping import printable
 from chatplate.cli.inspect_summary import sample_prompt, summary, vllm_flags
@@ -12,7 +15,7 @@ from chatplate.cli.options import template_source
 from chatplate.model import TemplateCopy
 from chatplate.template import Template
 
-Row = tuple[str, str]
+type Row = tuple[str, str]
 
 _HEADINGS = {"source": "Template", "model": "Model", "copies": "Templates in the model", "format": "Format"}
 # These describe the template. Every other string is the template's own text, whose spaces matter.
@@ -88,10 +91,6 @@ def _all_rows(facts: Mapping[str, Any]) -> Iterator[Row]:
 
 
 def _print_table(rows: Iterable[Row]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     table = Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
     table.add_column(overflow="fold")

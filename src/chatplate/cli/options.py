@@ -9,7 +9,7 @@ import click
 from chatplate.dialects import DIALECTS
 from chatplate.loading import load
 
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def source_options(command: Command) -> Command:

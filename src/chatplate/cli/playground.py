@@ -7,6 +7,9 @@ from typing import Any
 import click
 
 from chatplate.cli.options import source_options
+lazy from chatplate.playground.server import Playground
+lazy from chatplate.playground.session import Session
+lazy from chatplate.playground.workspace import Workspace
 
 
 @click.command("playground")
@@ -22,10 +25,6 @@ def command(source: str, port: int | None, no_browser: bool, loading: dict[str, 
     \b
     chatplate playground HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    from chatplate.playground.server import Playground
-    from chatplate.playground.session import Session
-    from chatplate.playground.workspace import Workspace
-
     with Playground(Session(Workspace(source, loading)), port) as server:
         click.echo(f"the playground is at {server.url} (Ctrl-C ends it)", err=True)
         if not no_browser:

@@ -17,6 +17,10 @@ from chatplate.errors import MessageError, SourceError
 from chatplate.files import atomic_write, utf8
 from chatplate.fitting import Change
 from chatplate.template import Template
+lazy from chatplate.cli import render_rows
+lazy from chatplate.cli.render_colours import coloured
+lazy from chatplate.cli.render_rows import show
+lazy from chatplate.datasets.reading import open_input, read_json
 
 _ROLES = ("system", "user", "assistant")
 _PREVIEWED_ROWS = 3
@@ -67,7 +71,7 @@ def _variables(ctx: click.Context, option: click.Parameter, pairs: Iterable[str]
             raise click.BadParameter(f"{pair!r} is not NAME=VALUE")
         try:
             variables[name] = json.loads({"True": "true", "False": "false"}.get(text, text))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             variables[name] = text
     return variables
 
@@ -164,16 +168,12 @@ def command(
     job = _job(template, **flags)
     if input_name is None:
         return _render_one(job, [], messages, preview, output, force)
-    from chatplate.datasets.reading import open_input
-
     as_rows = jsonl or bool(job.columns or job.keep or job.max_length)
     with open_input(input_name, as_rows) as given:
         if given.batches is None:
             return _render_one(job, given.body, messages, preview, output, force)
         if messages:
             raise click.UsageError("-s, -u and -a cannot be added to a data set")
-        from chatplate.cli import render_rows
-
         if preview:
             sys.exit(0 if render_rows.preview(job, given, given.batches, _PREVIEWED_ROWS) else 1)
         sys.exit(0 if render_rows.render_rows(job, given, given.batches, output, force, jobs) else 1)
@@ -192,16 +192,12 @@ def _render_one(
         if not records:
             raise MessageError("there is nothing to train: add an assistant message, as with -a TEXT")
         if preview:
-            from chatplate.cli.render_rows import show
-
             return show(job, records, "")
         printed = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     else:
         prompt = job.prompt(body, more)
         _report(prompt.changes)
         if job.output == "text" and output is None and sys.stdout.isatty():
-            from chatplate.cli.render_colours import coloured
-
             return click.echo(coloured(prompt.segments))
         printed = prompt.text if job.output == "text" else json.dumps(prompt.ids) + "\n"
     with atomic_write(output, overwrite=force) if output else nullcontext(sys.stdout.buffer) as file:
@@ -243,8 +239,6 @@ def _job(
 
 
 def _read_tools(name: str) -> list[Any]:
-    from chatplate.datasets.reading import read_json
-
     given = read_json(name)
     tools = given.get("tools", [given]) if isinstance(given, dict) else given
     if not isinstance(tools, list):

@@ -9,6 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 import click
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from chatplate.cli.escaping import printable
 from chatplate.cli.render_colours import coloured_mask
@@ -158,9 +160,6 @@ def _progress(given: Input, shown: bool) -> Iterator[Callable[[int], None]]:
     if not shown:
         yield lambda rows: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
     columns = BarColumn(), TaskProgressColumn(), "{task.fields[rows]:,} rows", TimeRemainingColumn()
     console = Console(stderr=True)
     # Redrawn by hand, since no other thread may be running when the workers are forked.

@@ -10,6 +10,7 @@ from chatplate.cli.options import source_options
 from chatplate.extras import require_extra
 from chatplate.loopback import is_loopback
 from chatplate.server.settings import Settings
+lazy from chatplate.server.process import serve
 
 _EXAMPLES = """\b
 Examples:
@@ -94,6 +95,4 @@ def command(no_api_key: bool, **options: Any) -> None:
             "what follows -- is for the llama-server that is started when there is no --backend"
         )
     require_extra("serve", "serving")
-    from chatplate.server.process import serve
-
     serve(settings, start_server_log)

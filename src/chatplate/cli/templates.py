@@ -9,6 +9,7 @@ import click
 from chatplate.errors import Error
 from chatplate.probing.builtins import BUILTINS, Builtin, find_builtin
 from chatplate.probing.layout import fill
+lazy from chatplate.dialects.jinja.generator import write_jinja
 
 _EXAMPLE = [{"role": "user", "content": "Hi"}]
 
@@ -29,8 +30,6 @@ def command(name: str | None, as_json: bool) -> None:
     elif name is None:
         click.echo(_table().encode())
     else:
-        from chatplate.dialects.jinja.generator import write_jinja
-
         click.echo(write_jinja(_named(name).layout).encode(), nl=False)
 
 

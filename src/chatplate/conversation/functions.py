@@ -5,12 +5,12 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from enum import Enum
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, TypeAliasType, Union, get_args, get_origin, get_type_hints
 
 from chatplate.errors import MessageError
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _TYPES = {**_SCALARS, list: "array", tuple: "array", dict: "object"}
@@ -23,6 +23,8 @@ def tool_of(function: Callable[..., Any]) -> Schema:
         return {"type": "function", "function": _describe(function)}
     except (ValueError, TypeError, NameError) as error:
         raise MessageError(f"the function {function.__name__} cannot be a tool: {error}") from None
+    except RecursionError:
+        raise MessageError(f"the function {function.__name__} has a type hint that holds itself") from None
 
 
 def _describe(function: Callable[..., Any]) -> Schema:
@@ -51,7 +53,7 @@ def _returned(hints: dict[str, Any], note: str | None) -> Schema:
     """The model never writes this value, so a hint that JSON cannot express is left out."""
     try:
         schema = _schema(hints["return"])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return {}
     return {"return": schema if note is None else {**schema, "description": note.strip()}}
 
@@ -84,10 +86,12 @@ def _note(text: str) -> Schema:
 
 
 def _schema(hint: Any) -> Schema:
+    if isinstance(hint, TypeAliasType):
+        return _schema(hint.__value__)
     origin, members = get_origin(hint) or hint, get_args(hint)
     if origin is Literal:
         return _choice(members)
-    if origin in (Union, UnionType):
+    if origin is Union:
         either = _either([_schema(member) for member in members if member is not NoneType])
         return {**either, "nullable": True} if NoneType in members else either
     if isinstance(origin, type) and issubclass(origin, Enum):

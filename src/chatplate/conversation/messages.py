@@ -7,8 +7,9 @@ from typing import Any
 
 from chatplate.conversation.plain import plain
 from chatplate.errors import MessageError
+lazy from chatplate.conversation.functions import tool_of
 
-Message = dict[str, Any]
+type Message = dict[str, Any]
 
 # The first of these that a message has is its reasoning.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
@@ -28,7 +29,7 @@ class Conversation:
     continue_final_message: bool | str = False  # True, or the key of the text to continue
     hidden: tuple[str, ...] = ()  # tags in answers that the template must copy, not cut at
 
-    def with_messages(self, messages: list[Message]) -> "Conversation":
+    def with_messages(self, messages: list[Message]) -> Conversation:
         return Conversation(
             messages,
             self.tools,
@@ -124,8 +125,6 @@ def _plain_tools(given: Any) -> list[dict[str, Any]]:
 def _tool(given: Any) -> Any:
     if not isinstance(given, FunctionType | MethodType):
         return given
-    from chatplate.conversation.functions import tool_of
-
     return tool_of(given)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 # "training": the assistant's turns are examples, so fitting must not put in them what no model should write.
-Intent = Literal["reply", "training"]
+type Intent = Literal["reply", "training"]
 
 
 class ToolChoice(NamedTuple):

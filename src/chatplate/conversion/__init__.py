@@ -11,6 +11,7 @@ from chatplate.dialects.jinja import writer as jinja
 from chatplate.dialects.localai import writer as localai
 from chatplate.errors import ConversionError, Error
 from chatplate.template import Template
+lazy from chatplate.conversion.kubeai import convert_declared
 
 __all__ = ["TARGETS", "Conversion", "Outcome", "convert"]
 
@@ -44,8 +45,6 @@ def convert(
     if not isinstance(template, Template):
         raise Error(f"convert takes a Template, not {type(template).__name__}: chatplate.load makes one")
     if target == "kubeai":
-        from chatplate.conversion.kubeai import convert_declared
-
         return convert_declared(template, lossy)
     if target not in TARGETS:
         raise Error(f"{target!r} is not a target: choose from {', '.join(TARGETS)}")

@@ -11,6 +11,7 @@ from chatplate.dialects.ollama import writer
 from chatplate.dialects.ollama.parsers import Parser
 from chatplate.errors import Error, SourceError
 from chatplate.template import Template
+lazy from chatplate.dialects.ollama.client import renderer_of
 
 
 def parse_version(text: str) -> Version:
@@ -24,8 +25,6 @@ def with_base_renderer(settings: Settings) -> tuple[Settings, tuple[str, ...]]:
     base = settings.base
     if not base or base.lower().endswith(".gguf") or base.startswith((".", "/", "~")) or Path(base).is_dir():
         return settings, ()
-    from chatplate.dialects.ollama.client import renderer_of
-
     try:
         return settings._replace(base_renderer=renderer_of(base)), ()
     except SourceError as error:

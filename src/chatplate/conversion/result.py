@@ -39,7 +39,7 @@ class Conversion:
         """Whether `save` writes a copy of the model."""
         return self.target in _MODEL_WRITERS
 
-    def checked(self, lossy: bool) -> "Conversion":
+    def checked(self, lossy: bool) -> Conversion:
         """Itself, unless basic chat would change and `lossy` does not allow that."""
         if not lossy and (fatal := next((outcome for outcome in self.proof if outcome.is_fatal), None)):
             raise ConversionError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from chatplate.conversation import Message, Request
 from chatplate.conversation.decoders import decode
@@ -12,11 +12,9 @@ from chatplate.errors import MessageError
 from chatplate.fitting import Change
 from chatplate.prompt import Prompt
 from chatplate.template import Template
+lazy from chatplate.tokens.tokenizer import PromptTokenizer
 
-if TYPE_CHECKING:
-    from chatplate.tokens.tokenizer import PromptTokenizer
-
-Record = dict[str, Any]
+type Record = dict[str, Any]
 IGNORED = -100  # the label that PyTorch's loss passes over
 
 
@@ -45,7 +43,7 @@ class Job:
     max_length: int | None = None
     too_long: Literal["drop", "cut"] = "drop"
 
-    def tokenizer(self) -> "PromptTokenizer":
+    def tokenizer(self) -> PromptTokenizer:
         return self.template.variant().encoder.tokenizer
 
     def prompt(self, body: Any, more: Sequence[Message] = ()) -> Prompt:

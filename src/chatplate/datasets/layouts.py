@@ -9,7 +9,7 @@ from chatplate.conversation.request import Intent
 from chatplate.errors import MessageError
 from chatplate.files import parse_json
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 # Data sets often hold a column of mixed shapes as JSON text.
 _JSON_COLUMNS = ("messages", "conversations", "tools", "documents", "chat_template_kwargs", "history")
@@ -160,7 +160,7 @@ def _sharegpt(turn: dict[str, Any], index: int) -> dict[str, Any]:
 def _calls(value: Any, index: int) -> list[dict[str, Any]]:
     try:
         given = json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         given = None
     calls = given if isinstance(given, list) else [given]
     if not all(isinstance(call, dict) and "name" in call for call in calls):

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
+lazy import pyarrow
+lazy import pyarrow.parquet
+
 from chatplate.errors import SourceError
 from chatplate.extras import require_extra
 from chatplate.files import parse_json
@@ -19,9 +22,6 @@ _TOKEN_COLUMNS = {
 
 def _arrow() -> Any:
     require_extra("data", "Parquet")
-    import pyarrow
-    import pyarrow.parquet
-
     return pyarrow
 
 

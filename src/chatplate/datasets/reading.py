@@ -15,6 +15,7 @@ import msgspec
 
 from chatplate.errors import SourceError
 from chatplate.files import MAX_TEXT_BYTES, decode, parse_json
+lazy from chatplate.datasets.parquet import ParquetReader
 
 MAX_ROW_CHARACTERS = MAX_TEXT_BYTES
 BATCH_SIZE = 256 << 10
@@ -59,8 +60,6 @@ class Input:
         self.position = file.tell if self.size else lambda: 0
         start = file.peek(4)[:4]
         if start == b"PAR1":
-            from chatplate.datasets.parquet import ParquetReader
-
             reader = ParquetReader(file, name)
             self.batches, self.schema = reader.batches(), reader.schema
             self.size, self.position = reader.size, lambda: reader.position
@@ -76,7 +75,7 @@ class Input:
             self._text = _Text(file, name)  # held, as it closes the file when it goes
             self._read_json(self._text, as_lines)
 
-    def _read_json(self, text: "_Text", as_lines: bool) -> None:
+    def _read_json(self, text: _Text, as_lines: bool) -> None:
         """The content decides: `datasets` writes JSON Lines to any name, and people save arrays as .jsonl."""
         try:
             if _is_array_of_rows(text):
@@ -133,7 +132,7 @@ def parse_row(text: str, name: str = "the row") -> Any:
         return msgspec.json.decode(text)
     except UnicodeEncodeError:
         raise SourceError(f"{name} is not valid UTF-8: save the file as UTF-8") from None
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return parse_json(text, name)  # slower, but it reads Python's NaN, and names the place of a fault
 
 
@@ -141,7 +140,7 @@ def _is_on_disk(file: io.BufferedReader) -> bool:
     return isinstance(file.raw, io.FileIO) and file.seekable()
 
 
-def _is_array_of_rows(text: "_Text") -> bool:
+def _is_array_of_rows(text: _Text) -> bool:
     """Rather than one conversation's list of messages."""
     found = False
     if text.skip() == "[":
@@ -204,7 +203,7 @@ class _Text:
                 if self._window.find("\n", error.pos) < 0 and self._extend():
                     continue
                 raise self._fault(error.msg, error.pos) from None
-            except (RecursionError, ValueError):
+            except RecursionError, ValueError:
                 raise _NotJson(f"{self._name} is nested too deeply, or a number in it is too long") from None
             text, self.at = self._window[self.at : end], end
             return value, text

@@ -35,7 +35,7 @@ class Tally:
     def change(self, rule: str, description: str, number: int) -> None:
         _add(self.changes, rule, Rows(description, 1, [number]))
 
-    def add(self, later: "Tally") -> None:
+    def add(self, later: Tally) -> None:
         self.read += later.read
         self.written += later.written
         self.tokens += later.tokens

@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -17,8 +18,9 @@ from chatplate.datasets.reading import Batch, parse_row
 from chatplate.datasets.tally import Tally
 from chatplate.errors import Error
 from chatplate.files import utf8
+lazy from chatplate.tokens.releases import use_one_thread
 
-Pack = Callable[[Iterable[Record]], Any]  # readies a batch's records for the writer; picklable
+type Pack = Callable[[Iterable[Record]], Any]  # readies a batch's records for the writer; picklable
 
 
 class Done(NamedTuple):
@@ -29,13 +31,9 @@ class Done(NamedTuple):
     tally: Tally
 
 
-def process(
-    job: Job, batches: Iterator[Batch], pack: Pack, processes: int | None = None
-) -> Generator[Done, None, None]:
-    processes = processes or _cores()
+def process(job: Job, batches: Iterator[Batch], pack: Pack, processes: int | None = None) -> Generator[Done]:
+    processes = processes or os.process_cpu_count() or 1
     if job.output != "text":
-        from chatplate.tokens.releases import use_one_thread
-
         use_one_thread()  # the processes are the parallelism
         job.tokenizer()  # its absence is one error, not one for each row
     # The first batch teaches the template its format here, where forked workers inherit it.
@@ -43,7 +41,8 @@ def process(
         yield _run(job, batch, pack)
     if not (second := list(islice(batches, 1))):
         return
-    pool = ProcessPoolExecutor(processes, initializer=_start_worker, initargs=(job, pack))
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+    pool = ProcessPoolExecutor(processes, context, initializer=_start_worker, initargs=(job, pack))
     waiting: deque[Future[Done]] = deque()
     try:
         for batch in chain(second, batches):
@@ -56,10 +55,6 @@ def process(
         raise Error("a worker process died, perhaps for lack of memory: try fewer with --jobs") from None
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _run(job: Job, batch: Batch, pack: Pack) -> Done:
@@ -139,8 +134,6 @@ def _start_worker(job: Job, pack: Pack) -> None:
     global _task
     _task = job, pack
     if job.output != "text":
-        from chatplate.tokens.releases import use_one_thread
-
         use_one_thread()
     gc.freeze()  # a collection would copy every page that it shares with the parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent alone answers Ctrl-C

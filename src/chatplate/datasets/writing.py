@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from chatplate.datasets.job import Record
+lazy from chatplate.datasets.parquet import ParquetWriter, table_of
 
 
 class Writer(NamedTuple):
@@ -20,8 +21,6 @@ class Writer(NamedTuple):
 def open_writer(file: BinaryIO, name: str, schema: Any = None) -> Iterator[Writer]:
     """`schema` is the input's, if that is Parquet."""
     if name.lower().endswith(".parquet"):
-        from chatplate.datasets.parquet import ParquetWriter, table_of
-
         with closing(ParquetWriter(file)) as parquet:
             yield Writer(partial(table_of, given=schema), parquet.write)
             parquet.flush()

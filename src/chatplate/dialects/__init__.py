@@ -8,6 +8,7 @@ from typing import Any
 from chatplate.dialects.config import Document, ParsedConfig
 from chatplate.dialects.recognition import recognise
 from chatplate.errors import SourceError
+lazy from chatplate.dialects.ollama.client import show
 
 __all__ = ["DIALECTS", "ParsedConfig", "read", "read_all", "read_ollama", "recognise"]
 
@@ -55,6 +56,4 @@ def read(text: str, *, name: str, **options: Any) -> ParsedConfig:
 
 def read_ollama(model_name: str) -> ParsedConfig:
     """A model of the Ollama server that OLLAMA_HOST names."""
-    from chatplate.dialects.ollama.client import show
-
     return show(model_name)

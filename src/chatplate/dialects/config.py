@@ -55,7 +55,7 @@ class Document:
         try:
             found = self.folder / Path(path).expanduser()
             return found if found.exists() else None
-        except (OSError, ValueError, RuntimeError):  # too long for a file name, or no such user
+        except OSError, ValueError, RuntimeError:  # too long for a file name, or no such user
             return None
 
     def locate(self, path: str) -> str:

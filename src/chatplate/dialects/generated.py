@@ -8,8 +8,8 @@ from chatplate.conversation import Conversation
 from chatplate.dialects.plan import Plan, layout_of, unknown_tokens
 from chatplate.template import Template
 
-Version = tuple[int, ...]
-Status = Literal["exact", "different", "not expressible"]
+type Version = tuple[int, ...]
+type Status = Literal["exact", "different", "not expressible"]
 
 
 class Outcome(NamedTuple):

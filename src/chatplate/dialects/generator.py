@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from chatplate.probing.layout import SLOT, Trim
 
-Lines = list[str]
-Branch = tuple[str, Lines]  # a condition, or "" for `else`, and its body
+type Lines = list[str]
+type Branch = tuple[str, Lines]  # a condition, or "" for `else`, and its body
 
 
 class Expression(str):

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from chatplate.conversation import Request
 from chatplate.conversation.samples import (
@@ -24,11 +24,9 @@ from chatplate.probing.dates import with_date_slots
 from chatplate.probing.layout import BOS, EOS, ROUNDS, SYSTEM_AGAIN, Layout, Tail, Turn
 from chatplate.probing.markers import MARKER, shared_start
 from chatplate.template import Template
-
-if TYPE_CHECKING:
-    from chatplate.dialects.listing import Listing
-    from chatplate.probing.calls import CallSyntax, ToolFormat
-    from chatplate.probing.reasoning import ReasoningFormat
+lazy from chatplate.dialects.listing import Listing, learn_listing
+lazy from chatplate.probing.calls import CallSyntax, ToolFormat
+lazy from chatplate.probing.reasoning import ReasoningFormat
 
 SYSTEM, TOOL_LIST = SYSTEM_AGAIN, "{{tools}}"  # slots for the leading system message and the tools
 _EFFORT = "{{effort}}"
@@ -58,19 +56,19 @@ class Plan:
         "",
         "",
     )  # and up to its calls: after the last user message, and before it
-    reasoning: "ReasoningFormat | None" = None
-    tools: "ToolFormat | None" = None  # only if calls, results and definitions were all learned
+    reasoning: ReasoningFormat | None = None
+    tools: ToolFormat | None = None  # only if calls, results and definitions were all learned
     tool_openings: Openings | None = None
-    listing: "Listing | None" = None  # for tools that are not listed as JSON
+    listing: Listing | None = None  # for tools that are not listed as JSON
     answer_open: str = ""  # between reasoning and an answer's text, as gpt-oss's final channel
     thinks: bool = True  # the state of the thinking switch that this plan is for
-    switched: "Plan | None" = None  # the plan for the other state, if there is a switch
+    switched: Plan | None = None  # the plan for the other state, if there is a switch
 
-    def without_tools(self) -> "Plan":
+    def without_tools(self) -> Plan:
         switched = self.switched and self.switched.without_tools()
         return replace(self, tools=None, tool_openings=None, listing=None, switched=switched)
 
-    def with_json_tools(self) -> "Plan":
+    def with_json_tools(self) -> Plan:
         """For a dialect in which only JSON is written for tools and their calls."""
         is_json = self.tools and self.tools.arguments.style == "json" and not self.listing
         return self if is_json else self.without_tools()
@@ -204,7 +202,7 @@ def prints_effort(template: Template) -> bool:
     return _EFFORT in slotted and slotted.replace(_EFFORT, "medium") == usual
 
 
-def spells(syntax: "CallSyntax", call: str) -> bool:
+def spells(syntax: CallSyntax, call: str) -> bool:
     """Whether f(k="v") is written as `call`, in which a space is any whitespace or none, and … any text."""
     pattern = re.escape(call).replace("\\ ", r"\s*").replace("…", ".*").replace('"v"', "[\"']v[\"']")
     return bool(re.fullmatch(pattern, syntax.write([("f", {"k": "v"}, "")]).strip(), re.DOTALL))
@@ -266,8 +264,6 @@ def _restarted(opening: Opening, start: str, without: str) -> Opening:
 
 
 def _with_tool_format(plan: Plan, template: Template, variables: Mapping[str, Any]) -> Plan:
-    from chatplate.dialects.listing import learn_listing
-
     use = template.tool_format.calls
     if not (use.lists_tools or use.writes_calls):
         return plan
@@ -314,7 +310,7 @@ def _with_tool_format(plan: Plan, template: Template, variables: Mapping[str, An
     )
 
 
-def _call_header(prompt: str, plan: Plan, tools: "ToolFormat") -> str:
+def _call_header(prompt: str, plan: Plan, tools: ToolFormat) -> str:
     """In a history, which can differ from a reply: Qwen3.5 adds an empty reasoning block to recent turns."""
     turn = prompt.partition(QUESTION + plan.layout.user.close)[2]
     header, found, _ = turn.partition(tools.open(NAMES[0], id=IDS[0]))

@@ -2,22 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Generic, TypeVar
 
 from chatplate.dialects.generator import Branch, ChatGenerator, Expression, Generator, Lines
 from chatplate.dialects.plan import Opening, Plan
 from chatplate.probing.layout import Turn
-
-if TYPE_CHECKING:
-    from chatplate.probing.calls import ResultFormat
-
-AnyGenerator = TypeVar("AnyGenerator", bound=Generator)
+lazy from chatplate.probing.calls import ResultFormat
 
 # For a format without calls of its own, so that a chat which has some loses nothing.
 _PLAIN_CALL = '{"name": "{{name}}", "arguments": ', "}"
 
 
-class TurnWriter(Generic[AnyGenerator]):
+class TurnWriter[AnyGenerator: Generator]:
     """One message at a time."""
 
     def __init__(self, plan: Plan, generator: AnyGenerator) -> None:
@@ -75,7 +70,7 @@ class TurnWriter(Generic[AnyGenerator]):
         tools = self.plan.tools
         return [Expression(self.gen.call_arguments(compact=not tools or " " not in tools.arguments.colon))]
 
-    def result(self, results: "ResultFormat") -> Lines:
+    def result(self, results: ResultFormat) -> Lines:
         gen = self.gen
         before, content, after = results.before, gen.content, results.after
         if results.quoted and before.endswith('"') and after.startswith('"'):

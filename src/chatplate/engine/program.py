@@ -59,7 +59,7 @@ def _compiling(source: str, name: str) -> Iterator[None]:
         yield
     except TemplateError as error:
         raise error.at(name, source, error.line) from None
-    except (RecursionError, MemoryError, SyntaxError):  # the last two are Python's parser at its own limits
+    except RecursionError, MemoryError, SyntaxError:  # the last two are Python's parser at its own limits
         raise LimitError("blocks or expressions are nested too deeply", name) from None
 
 

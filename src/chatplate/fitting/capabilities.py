@@ -24,7 +24,7 @@ class Capability(NamedTuple):
 class Capabilities:
     """For chats with tools, or for those without: many templates take other branches then."""
 
-    def __init__(self, checker: Checker, without_tools: "Capabilities | None" = None) -> None:
+    def __init__(self, checker: Checker, without_tools: Capabilities | None = None) -> None:
         self._checker = checker
         self._without_tools = without_tools
         self._with_tools = without_tools is not None

@@ -40,10 +40,10 @@ class Fitted:
         self.steps = steps
         self._delimiters = delimiters
 
-    def after(self, rule: Rule, chat: Conversation, text: str) -> "Fitted":
+    def after(self, rule: Rule, chat: Conversation, text: str) -> Fitted:
         return Fitted(text, chat, self.given, (*self.steps, rule), self._delimiters)
 
-    def since(self, given: Conversation, steps: Steps) -> "Fitted":
+    def since(self, given: Conversation, steps: Steps) -> Fitted:
         """The same, for the chat that these steps made this one's from."""
         self.given, self.steps = given, (*steps, *self.steps)
         return self

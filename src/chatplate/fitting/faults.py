@@ -24,7 +24,7 @@ from chatplate.fitting.locating import MISSING, ends, is_written
 from chatplate.fitting.rules import NULL_CONTENT, Steps, apply
 from chatplate.renderer import Renderer
 
-FaultKind = Literal[
+type FaultKind = Literal[
     "refused", "crashed", "dropped", "python-value", "encoded-twice", "unknown-role", "closed-turn"
 ]
 _HARMS: dict[FaultKind, str] = {

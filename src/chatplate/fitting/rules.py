@@ -18,7 +18,7 @@ class Rule:
     edit: Callable[[Conversation], Conversation]
 
 
-Steps = tuple[Rule, ...]
+type Steps = tuple[Rule, ...]
 RULES: list[Rule] = []
 
 

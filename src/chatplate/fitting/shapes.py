@@ -23,7 +23,7 @@ _DATA: dict[type, int] = {dict: BITS["result-object"], list: BITS["result-list"]
 _TEXT_FIELDS = frozenset({"role", "content", "name", "tool_call_id"})
 
 # For each role, the shapes that it makes after the messages so far, and the same table for the next message.
-Order = dict[str, tuple[int, "Order"]]
+type Order = dict[str, tuple[int, "Order"]]
 
 
 def _orders() -> Order:

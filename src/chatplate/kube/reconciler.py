@@ -19,7 +19,7 @@ from chatplate.errors import Error
 from chatplate.kube.desired import Translator
 from chatplate.manifests import GROUP, KUBEAI_GROUP
 
-Body = Mapping[str, Any]
+type Body = Mapping[str, Any]
 
 OURS = create_namespaced_resource(GROUP, "v1", "Model", "chatmodels")
 KUBEAIS = create_namespaced_resource(KUBEAI_GROUP, "v1", "Model", "models")
@@ -165,7 +165,7 @@ def _holds(live: Any, desired: Any) -> bool:
             for key, item in desired.items()
         )
     if isinstance(desired, list) and isinstance(live, list):
-        return len(live) == len(desired) and all(map(_holds, live, desired))
+        return len(live) == len(desired) and all(map(_holds, live, desired, strict=True))
     return desired is None or bool(live == desired)
 
 

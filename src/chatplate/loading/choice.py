@@ -15,6 +15,7 @@ from chatplate.model import Model
 from chatplate.probing.builtins import Builtin, builtin_for_tokens, find_builtin
 from chatplate.renderer import JinjaSource, TemplateSource
 from chatplate.template import Origin, Template
+lazy from chatplate.dialects.jinja.generator import write_jinja
 
 _ADVICE = "give a template with --template (template= in Python)"
 _log = logging.getLogger("chatplate")
@@ -152,8 +153,6 @@ def _fallback(model: Model) -> tuple[Builtin, str]:
 def _script(content: Builtin | TemplateSource) -> TemplateSource:
     if not isinstance(content, Builtin):
         return content
-    from chatplate.dialects.jinja.generator import write_jinja
-
     return JinjaSource(write_jinja(content.layout), content.name)
 
 

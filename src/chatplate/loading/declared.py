@@ -13,7 +13,7 @@ from chatplate.manifests.model import TEMPLATE_FLAG, Manifest, documents_in, is_
 from chatplate.model import Model
 from chatplate.sources import Document, configmap
 
-Fetch = Callable[[str], Model | Document]
+type Fetch = Callable[[str], Model | Document]
 
 _log = logging.getLogger("chatplate")
 

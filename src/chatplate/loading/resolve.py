@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+lazy from difflib import get_close_matches
 
 from chatplate import dialects, sources
 from chatplate.dialects import ParsedConfig
@@ -16,8 +17,9 @@ from chatplate.model import Model
 from chatplate.probing.builtins import builtin_names, find_builtin
 from chatplate.sources import Document
 from chatplate.sources.transformers import LoadedTokenizer, read_loaded
+lazy from chatplate.loading.declared import resolve_manifests
 
-Source = str | os.PathLike[str] | LoadedTokenizer
+type Source = str | os.PathLike[str] | LoadedTokenizer
 
 _OLLAMA = "ollama://"
 _MAX_CHAIN = 4  # configs that name configs
@@ -49,8 +51,6 @@ def resolve_all(
     if isinstance(content, Model):
         return [ResolvedSource(content, content.name)]
     if is_manifest(content.text):
-        from chatplate.loading.declared import resolve_manifests
-
         return resolve_manifests(content)
     folder = content.path.parent if content.path else None
     configs = dialects.read_all(content.text, name=content.name, folder=folder, dialect=dialect)
@@ -105,8 +105,6 @@ def read_source(source: object) -> Model | Document:
 
 
 def _not_found(source: str) -> str:
-    from difflib import get_close_matches
-
     if not source.strip():
         return "the source is empty: name a model, a file or a built-in"
     near = get_close_matches(source[:100].lower(), builtin_names(), n=1)

@@ -28,8 +28,8 @@ class ResolvedSource:
 
     @classmethod
     def read(
-        cls, config: ParsedConfig, place: str, base: "ResolvedSource", files: tuple[Path, ...] = ()
-    ) -> "ResolvedSource":
+        cls, config: ParsedConfig, place: str, base: ResolvedSource, files: tuple[Path, ...] = ()
+    ) -> ResolvedSource:
         """What a config says, over what is known of the model that it is for."""
         model = replace(
             base.model,

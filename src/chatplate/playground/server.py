@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             try:
                 work = msgspec.json.decode(self.rfile.read(int(size)), type=Work)
-            except (msgspec.DecodeError, ValueError):
+            except msgspec.DecodeError, ValueError:
                 self.send_error(HTTPStatus.BAD_REQUEST)
             else:
                 self._send_json(session.answer(pane, work))

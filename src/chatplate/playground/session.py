@@ -25,7 +25,7 @@ from chatplate.repair import as_meant
 from chatplate.template import Template
 from chatplate.variant import GIVEN_ANYWAY
 
-Answer = dict[str, Any]
+type Answer = dict[str, Any]
 
 TARGETS = ("ollama", "localai", "jinja", "jan", "jan-parts", "thebloke")
 _SWITCH = re.compile(r"(enable|add|use|keep|preserve|clear|skip|disable|is|no)_|think(ing)?$")

@@ -24,7 +24,7 @@ from chatplate.renderer import JinjaSource
 from chatplate.sources import Document
 from chatplate.template import Template
 
-Files = dict[str, str]  # by name, the main one first
+type Files = dict[str, str]  # by name, the main one first
 
 _DEFAULT, _TOOL_USE = "chat_template.jinja", "tool_use.jinja"
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from chatplate.probing.catalogue import CATALOGUE
 from chatplate.probing.layout import Layout
+lazy from chatplate.probing.stop import answer_ends
 
 _ALIASES = {
     "chatglm4": ("glm4",),
@@ -69,8 +70,6 @@ class Builtin(NamedTuple):
 
     @property
     def stop(self) -> tuple[str, ...]:
-        from chatplate.probing.stop import answer_ends
-
         return answer_ends(self.layout, self.special_tokens)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from chatplate.probing.layout import BOS, EOS, Layout, Trim, Turn
 
-Entry = tuple[Layout, Mapping[str, str]]  # with the tokens that stand in when no model gives its own
+type Entry = tuple[Layout, Mapping[str, str]]  # with the tokens that stand in when no model gives its own
 
 _SENTENCEPIECE = {"bos_token": "<s>", "eos_token": "</s>"}
 _DEEPSEEK_END = "<｜end▁of▁sentence｜>"

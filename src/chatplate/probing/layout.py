@@ -15,8 +15,8 @@ SYSTEM_AGAIN = "{{system_again}}"
 SLOT = re.compile(r"\{\{([a-z][a-z_01]*)(?::([^{}]+))?\}\}")
 _OWN_SLOTS = {"bos_token", "eos_token", "today", "system_again", "round_from_0", "round_from_1"}
 
-Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
-SystemPlace = Literal["own_turn", "first_user", "last_user"]
+type Trim = Literal["none", "both", "left", "right", "newlines", "left_newlines"]
+type SystemPlace = Literal["own_turn", "first_user", "last_user"]
 
 TRIMS: dict[Trim, Callable[[str], str]] = {
     "none": str,

@@ -24,7 +24,7 @@ def atoms(text: str) -> list[str]:
 
 def agreement(first: str, second: str) -> int:
     """For how many characters two texts start alike."""
-    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+    return next(compress(count(), map(ne, first, second, strict=False)), min(len(first), len(second)))
 
 
 def shared_start(*texts: str) -> str:

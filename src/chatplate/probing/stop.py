@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from chatplate.conversation.samples import ANSWER, ANSWERING, ASKING
 from chatplate.probing.layout import BOS, EOS, Layout, fill
 from chatplate.probing.markers import MARKER
-
-if TYPE_CHECKING:
-    from chatplate.probing.calls import ToolFormat
-    from chatplate.probing.prober import Prober
-    from chatplate.probing.reasoning import ReasoningFormat
+lazy from chatplate.probing.calls import ToolFormat
+lazy from chatplate.probing.prober import Prober
+lazy from chatplate.probing.reasoning import ReasoningFormat
 
 _ANSWERED = [ASKING, ANSWERING]
 
 
 def probe_stop(
-    prober: "Prober", layout: Layout | None, tools: "ToolFormat | None", reasoning: "ReasoningFormat | None"
+    prober: Prober, layout: Layout | None, tools: ToolFormat | None, reasoning: ReasoningFormat | None
 ) -> tuple[str, ...]:
     """What ends an answer and what ends a turn of calls, but nothing that comes around reasoning."""
     ends = answer_ends(layout, prober.renderer.special_tokens) if layout else _marker_after_answer(prober)
@@ -28,7 +25,7 @@ def probe_stop(
     return tuple(end for end in found if end and not any(end in tag for tag in tags))
 
 
-def _marker_after_answer(prober: "Prober") -> tuple[str, ...]:
+def _marker_after_answer(prober: Prober) -> tuple[str, ...]:
     """For a template with no layout, such as one that renders only with tools."""
     prompt = prober.render(_ANSWERED) or prober.render(_ANSWERED, tools=[], fit=False) or ""
     marker = MARKER.match(prompt.partition(ANSWER)[2].lstrip())

@@ -13,7 +13,7 @@ class Condition(NamedTuple):
     expression: str  # of the request before any repair, but with tools written as text where they must be
 
 
-When = tuple[Condition, ...]  # any of these; always, if there are none
+type When = tuple[Condition, ...]  # any of these; always, if there are none
 
 _IS_SYSTEM = "['system', 'developer']"
 _SYSTEM = f"messages | selectattr('role', 'in', {_IS_SYSTEM}) | list"

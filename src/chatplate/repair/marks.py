@@ -84,7 +84,7 @@ _AFTER = """\
 {%- endfor %}
 {{- fit_whole[fit_turns.done:] }}"""
 
-Spans = list[tuple[int, int]]
+type Spans = list[tuple[int, int]]
 
 
 def has_marks(source: str) -> bool:

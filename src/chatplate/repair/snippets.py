@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from chatplate.fitting import rules
 from chatplate.fitting.rules import Rule
 
-Added = Literal["blank", "split"]
+type Added = Literal["blank", "split"]
 
 
 class Snippet(NamedTuple):
@@ -20,7 +20,7 @@ class Snippet(NamedTuple):
     scope: Literal["chat", "message", "call"] = "message"
     adds: Added | None = None  # turns that it puts straight into `fit.out`
     edits: tuple[Added, ...] = ()  # added turns that it must see too, and so in a later loop
-    needs: tuple["Snippet", ...] = ()  # these go before it
+    needs: tuple[Snippet, ...] = ()  # these go before it
 
 
 _DEVELOPER = Snippet(

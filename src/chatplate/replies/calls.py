@@ -25,13 +25,13 @@ _EXTRA_BRACES = re.compile(r"[\s}]*")
 _MORE_ARGUMENTS = re.compile(r"""["']|,\s*["']""")
 
 # Starts a call with this name and id, and returns what takes its arguments: all but their outer braces.
-Begin = Callable[[str, str | None], Write]
+type Begin = Callable[[str, str | None], Write]
 
 
 class Opener(NamedTuple):
     """One spelling of a call's start. It ends at the opening brace of an envelope, or at the arguments."""
 
-    reader: "CallReader"
+    reader: CallReader
     text: str
     is_marked: bool  # it cannot be prose, so a name that was not offered does not make it content
     follows_text: bool  # otherwise it counts only at the start of the answer, or after a call

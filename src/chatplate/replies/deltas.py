@@ -5,7 +5,7 @@ from typing import Any
 
 from chatplate.replies.events import Arguments, CallStart, Event, Reasoning, Text
 
-Delta = dict[str, Any]
+type Delta = dict[str, Any]
 KEYS: dict[type, str] = {Text: "content", Reasoning: "reasoning_content"}
 
 

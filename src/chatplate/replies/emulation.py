@@ -79,7 +79,7 @@ def _arguments(syntax: CallSyntax, call: dict[str, Any]) -> dict[str, Any] | str
         return given if isinstance(given, dict) else json.dumps(given, ensure_ascii=False)
     try:
         arguments = json.loads(given) if syntax.arguments.style == "pairs" else given
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return given
     return arguments if isinstance(arguments, dict) else given
 

@@ -40,4 +40,4 @@ class Finish:
     completion_tokens: int = 0
 
 
-Event = Text | Reasoning | CallStart | Arguments | Finish
+type Event = Text | Reasoning | CallStart | Arguments | Finish

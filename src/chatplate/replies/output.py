@@ -6,7 +6,7 @@ from itertools import groupby
 
 from chatplate.replies.events import Arguments, CallStart, Event, Reasoning, Text
 
-TextKind = type[Text] | type[Reasoning]
+type TextKind = type[Text] | type[Reasoning]
 _Part = Text | Reasoning | CallStart | Arguments
 
 # A code fence opens a line, or ends one with at most a language after it.

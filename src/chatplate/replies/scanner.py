@@ -6,13 +6,11 @@ doubt, so its result cannot depend on how the text was cut into chunks.
 
 import re
 from collections.abc import Callable, Generator
-from typing import TypeVar
 
 from chatplate.replies.phrases import Choice, PhraseMatch
 
-T = TypeVar("T")
-Reading = Generator[None, None, T]
-Write = Callable[[str], object]
+type Reading[T] = Generator[None, None, T]
+type Write = Callable[[str], object]
 
 _SPACE = re.compile(r"\s*")
 
@@ -133,7 +131,7 @@ class Scanner:
                 yield
 
 
-def read_whole(reading: Reading[T]) -> T:
+def read_whole[T](reading: Reading[T]) -> T:
     """The result of a reader whose scanner has all its text."""
     try:
         next(reading)

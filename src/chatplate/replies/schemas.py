@@ -5,6 +5,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from chatplate.conversation.plain import plain
+lazy from chatplate.conversation.functions import tool_of
 
 _MAX_OPTIONS = 64  # references can form a cycle
 _KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null"}
@@ -37,7 +38,7 @@ class Schema(NamedTuple):
         listed = (option.get("properties") for option in self._options())
         return {name for properties in listed if isinstance(properties, dict) for name in properties}
 
-    def member(self, name: str) -> "Schema":
+    def member(self, name: str) -> Schema:
         """The schema of a property or, in an array, of an item."""
         for option in self._options():
             if node := _lookup(option, "properties", name) or option.get("items"):
@@ -87,7 +88,5 @@ class Offer:
 
 def _as_data(tool: Any) -> Any:
     if isinstance(tool, FunctionType | MethodType):
-        from chatplate.conversation.functions import tool_of
-
         return tool_of(tool)
     return tool if type(tool) is dict else plain(tool)

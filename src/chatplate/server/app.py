@@ -14,7 +14,7 @@ from chatplate.server.routes import CHANGES_HEADER, HEALTH_PATHS, Routes, is_ant
 from chatplate.server.served import Catalogue
 from chatplate.server.settings import Settings
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+type Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 def application(catalogue: Catalogue, settings: Settings) -> web.Application:

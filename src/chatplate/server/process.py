@@ -14,6 +14,7 @@ from multiprocessing.connection import wait
 from threading import Thread
 
 from aiohttp import web
+lazy import uvloop
 
 from chatplate.errors import Error
 from chatplate.loopback import listen
@@ -51,8 +52,6 @@ def _run(catalogue: Catalogue, settings: Settings, listener: socket.socket) -> N
     gc.freeze()  # full collections would walk every module and vocabulary, with all streams waiting
     loop = None
     if sys.platform != "win32":
-        import uvloop
-
         loop = uvloop.new_event_loop()
     web.run_app(
         application(catalogue, settings),

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -35,8 +35,6 @@ _STREAM_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 _log = logging.getLogger("chatplate")
-
-Built = TypeVar("Built", bound=Prompts)
 
 
 def json_response(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -179,7 +177,9 @@ class Routes:
             raise Failure(400, "the body must be a JSON object")
         return body, await self._catalogue.find(optional(body, "model", str))
 
-    async def _prompts(self, http: web.Request, served: Served, build: Callable[[Served], Built]) -> Built:
+    async def _prompts[Built: Prompts](
+        self, http: web.Request, served: Served, build: Callable[[Served], Built]
+    ) -> Built:
         """A thread costs more than a usual render, so only one that could hold up other streams gets it."""
 
         def timed() -> Built:

@@ -3,15 +3,16 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import httpx2
+lazy from lightkube import Client, ConfigError, KubeConfig
+lazy from lightkube.resources.core_v1 import ConfigMap
 
 from chatplate.errors import SourceError
 from chatplate.extras import require_extra
 from chatplate.files import as_saved
 from chatplate.sources.document import Document
-
-if TYPE_CHECKING:
-    from lightkube import KubeConfig
 
 _ADDRESS = re.compile(
     r"cm://(?P<name>[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)(?:/(?P<key>[-\w.]+))?", re.ASCII
@@ -35,10 +36,8 @@ def document_in(data: Mapping[str, Any], url: str) -> Document:
     return Document(as_saved(data[key]), f"cm://{name}/{key}", remote=True)
 
 
-def cluster() -> "KubeConfig":
+def cluster() -> KubeConfig:
     """KUBECONFIG if it is set, else the pod's service account, else ~/.kube/config."""
-    from lightkube import ConfigError, KubeConfig
-
     try:
         named = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
         return KubeConfig.from_file(named) if named else KubeConfig.from_env()
@@ -48,10 +47,6 @@ def cluster() -> "KubeConfig":
 
 def read(url: str) -> Document:
     require_extra("kube", "reading cm://")
-    import httpx2
-    from lightkube import Client, ConfigError
-    from lightkube.resources.core_v1 import ConfigMap
-
     name = address(url)[0]
     try:
         client = Client(cluster())

@@ -43,7 +43,7 @@ class LocalFolder:
     listing: tuple[str, ...]
 
     @classmethod
-    def at(cls, path: Path) -> "LocalFolder":
+    def at(cls, path: Path) -> LocalFolder:
         try:
             names = os.listdir(path)
             if (path / NAMED_FOLDER).is_dir():

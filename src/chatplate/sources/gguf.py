@@ -13,7 +13,8 @@ from chatplate.sources.gguf_header import Header, ReadAt
 from chatplate.sources.gguf_tokenizer import LIKE_LLAMA3, TOKENS, tokenizer_of
 
 TEMPLATE_KEY = "tokenizer.chat_template"
-Opener = Callable[[], AbstractContextManager[ReadAt]]  # picklable, so that the vocabulary can be read later
+# Picklable, so that the vocabulary can be read later.
+type Opener = Callable[[], AbstractContextManager[ReadAt]]
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(\.gguf)$", re.IGNORECASE)
 _HELPER = re.compile(r"mmproj|imatrix[^/-]*$", re.IGNORECASE)

@@ -22,7 +22,7 @@ _MAX_DIMENSIONS = 8
 _WINDOW = 1 << 18
 _STRIDE = 256
 
-ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
+type ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +168,7 @@ class Header:
                 for skipped in range(count):  # noqa: B007
                     offset += length_at(window, offset)[0] + 8
                 skipped = count
-            except (struct.error, OverflowError):
+            except struct.error, OverflowError:
                 pass  # the next length lies past the window
             self._skip(offset - start)
             count -= skipped

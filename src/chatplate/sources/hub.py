@@ -55,7 +55,7 @@ class _HubFolder:
     def listing(self) -> Collection[str]:
         return self.sizes.keys()
 
-    def inside(self, folder: str) -> "_HubFolder":
+    def inside(self, folder: str) -> _HubFolder:
         if folder in ("", "."):
             return self
         prefix = f"{folder}/"
@@ -185,7 +185,7 @@ def _file_sizes(repository: str, commit: str) -> dict[str, int]:
     try:
         entries = hub.list_repo_tree(repository, recursive=True, revision=commit)
         return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
-    except (errors.OfflineModeIsEnabled, httpx2.HTTPError):
+    except errors.OfflineModeIsEnabled, httpx2.HTTPError:
         if sizes := _cached_sizes(repository, commit):
             return sizes
         raise

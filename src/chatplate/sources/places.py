@@ -12,6 +12,13 @@ from chatplate.model import Model
 from chatplate.sources.document import MAX_DOCUMENT_BYTES, Document
 from chatplate.sources.gguf import open_local, read_local_gguf
 from chatplate.sources.gguf_header import MAGIC
+lazy from chatplate.sources.folder import (
+    LocalFolder,
+    LoneFile,
+    read_folder,
+    read_local_folder,
+    read_lone_settings,
+)
 
 # Each scheme's module under `sources`, imported on first use. It has `read(url) -> Model | Document`.
 SCHEMES = {"hf": "hub", "https": "web", "http": "web", "s3": "s3", "cm": "configmap"}
@@ -51,8 +58,6 @@ def read_path(path: Path) -> Model | Document:
     if path.suffix.lower() == ".gguf" and not os.path.isdir(path):
         return read_local_gguf(path)
     if os.path.isdir(path):
-        from chatplate.sources.folder import read_local_folder
-
         return read_local_folder(path)
     if path.name in MODEL_FILES and os.path.isfile(path):
         return read_tokenizer(path)
@@ -63,8 +68,6 @@ def read_path(path: Path) -> Model | Document:
 
 def read_tokenizer(path: Path) -> Model:
     """The model that one of `MODEL_FILES` belongs to. Under another name, a tokenizer.json by itself."""
-    from chatplate.sources.folder import LocalFolder, LoneFile, read_folder
-
     if path.name in MODEL_FILES:
         return read_folder(LocalFolder.at(path.parent), path.parent)
     return replace(read_folder(LoneFile(str(path), ("tokenizer.json",), path.absolute())), files=(path,))
@@ -76,8 +79,6 @@ def read_settings(document: Document) -> Model | None:
     named_json = document.name.lower().endswith(".json") and not document.text.lstrip().startswith("[")
     if not (named_json or _JSON_OBJECT.match(document.text)) or not _SETTINGS_KEY.search(document.text):
         return None
-    from chatplate.sources.folder import read_lone_settings
-
     return read_lone_settings(document)
 
 
@@ -85,8 +86,6 @@ def model_around(document: Document) -> Model:
     """A model's chat_template.jinja needs that model's tokens. Any other file stands alone."""
     path = document.path
     if path and path.name == "chat_template.jinja" and path.with_name("tokenizer_config.json").is_file():
-        from chatplate.sources.folder import read_local_folder
-
         return read_local_folder(path.parent)
     return Model()
 

@@ -6,6 +6,11 @@ from functools import cache, partial
 from threading import Lock
 from typing import Any
 
+lazy import boto3
+lazy from botocore import UNSIGNED
+lazy from botocore.config import Config
+lazy from botocore.exceptions import BotoCoreError, ClientError
+
 from chatplate.errors import SourceError
 from chatplate.extras import require_extra
 from chatplate.files import decode
@@ -34,17 +39,11 @@ def read(url: str) -> Model | Document:
 
 @cache
 def _session() -> Any:
-    import boto3
-
     return boto3.session.Session()
 
 
 @contextmanager
 def _open(bucket: str, key: str) -> Iterator[ReadAt]:
-    from botocore import UNSIGNED
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
     def read_at(offset: int, size: int) -> bytes:
         try:
             answer = client.get_object(Bucket=bucket, Key=key, Range=f"bytes={offset}-{offset + size - 1}")

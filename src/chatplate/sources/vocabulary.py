@@ -6,12 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+lazy import msgspec
+
 from chatplate.errors import SourceError
 from chatplate.files import parse_json, read_text
 from chatplate.model import AddedToken, Vocabulary
 
 MAX_TOKENIZER_BYTES = 256 << 20
-Finder = Callable[[str], Path | None]  # a file's name in the model -> its local path
+type Finder = Callable[[str], Path | None]  # a file's name in the model -> its local path
 
 _STANDARD = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _END_OF_TEXT = "<|endoftext|>"
@@ -160,20 +162,17 @@ def _tokens_in(entries: Any) -> Iterator[AddedToken]:
 
 def outline_of(text: str, name: object) -> dict[str, Any]:
     """The small parts of a tokenizer.json. Its vocabulary and merges are skipped, not built."""
-    import msgspec
-
     keys = ("added_tokens", "post_processor")
     try:
         parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
         return {key: msgspec.json.decode(parts.get(key, b"null")) for key in keys}
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         whole = parse_object(text, name)  # the slow way, which says what is wrong and where
         return {key: whole.get(key) for key in keys}
 
 
 def parse_tokenizer(text: str, name: object) -> dict[str, Any]:
     """The parts that chatplate edits are checked here, and the rest by `tokenizers`."""
-    import msgspec
 
     class Token(msgspec.Struct):
         id: int

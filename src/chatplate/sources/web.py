@@ -18,6 +18,7 @@ from chatplate.model import Model
 from chatplate.sources.document import MAX_DOCUMENT_BYTES, Document
 from chatplate.sources.gguf import read_gguf, shard_names
 from chatplate.sources.gguf_header import MAGIC, ReadAt
+lazy from chatplate.sources import hub
 
 SILENCE_SECONDS = 20.0
 TOTAL_SECONDS = 300.0
@@ -43,8 +44,6 @@ def hub_address(url: str) -> str | None:
 
 def read(url: str) -> Model | Document:
     if address := hub_address(url):
-        from chatplate.sources import hub
-
         return hub.read(address)
     try:
         parts = urlsplit(url)

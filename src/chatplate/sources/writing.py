@@ -11,7 +11,7 @@ from chatplate.errors import SourceError
 from chatplate.model import Model
 from chatplate.sources.gguf import open_local
 
-Progress = Callable[[int, int], None]  # bytes written, bytes in all
+type Progress = Callable[[int, int], None]  # bytes written, bytes in all
 _CHUNK = 1 << 20
 
 
@@ -35,7 +35,7 @@ class FileRange:
                 yield chunk
 
 
-Part = bytes | FileRange
+type Part = bytes | FileRange
 
 
 class Written(NamedTuple):
@@ -43,7 +43,7 @@ class Written(NamedTuple):
     removed: tuple[str, ...]  # names of the model's templates that were dropped, since nothing replaces them
 
     @classmethod
-    def of(cls, files: Iterable[Path], model: Model, templates: Mapping[str, str]) -> "Written":
+    def of(cls, files: Iterable[Path], model: Model, templates: Mapping[str, str]) -> Written:
         return cls(tuple(files), tuple(name for name in model.templates if name not in templates))
 
 

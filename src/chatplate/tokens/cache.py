@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from threading import Lock
 
-Encode = Callable[[list[str]], list[list[int]]]
+type Encode = Callable[[list[str]], list[list[int]]]
 
 # An entry weighs its characters and ids, and this for its own keep.
 _OVERHEAD = 24

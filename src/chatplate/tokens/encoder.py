@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from chatplate.conversation import Conversation
 from chatplate.errors import MessageError
@@ -10,10 +10,8 @@ from chatplate.format import Format
 from chatplate.model import Model
 from chatplate.tokens.controls import ControlTokens
 from chatplate.tokens.tracer import Stretch, Tracer
-
-if TYPE_CHECKING:
-    from chatplate.tokens.mask import ReplyFinder
-    from chatplate.tokens.tokenizer import PromptTokenizer
+lazy from chatplate.tokens.mask import ReplyFinder
+lazy from chatplate.tokens.tokenizer import PromptTokenizer
 
 
 class Piece(NamedTuple):
@@ -36,15 +34,11 @@ class Encoder:
         self.tracer = Tracer(format, self.controls, render)
 
     @cached_property
-    def tokenizer(self) -> "PromptTokenizer":
-        from chatplate.tokens.tokenizer import PromptTokenizer
-
+    def tokenizer(self) -> PromptTokenizer:
         return PromptTokenizer(self._model, self.controls.texts)
 
     @cached_property
-    def finder(self) -> "ReplyFinder":
-        from chatplate.tokens.mask import ReplyFinder
-
+    def finder(self) -> ReplyFinder:
         return ReplyFinder(self._format, self._model.end_tokens, self.controls)
 
     def split(self, prompt: str, injected: Collection[int]) -> list[str]:

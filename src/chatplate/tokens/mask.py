@@ -24,7 +24,7 @@ class Reply(NamedTuple):
     # Where the template leaves the stop token out: what the model writes in place of all after `text_end`.
     missing: str = ""
 
-    def moved(self, by: int) -> "Reply":
+    def moved(self, by: int) -> Reply:
         start, end, message, header_end, text_end, missing = self
         return Reply(start + by, end + by, message, header_end + by, text_end + by, missing)
 

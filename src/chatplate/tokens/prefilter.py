@@ -24,7 +24,10 @@ class Prefilter:
         self._names = names
         self._cut = re.compile(any_of(wording.sought)).split if wording.sought else None
         cut_at = {text.lstrip()[0] for text in wording.sought}
-        self.beginning = re.compile("|".join(_beginnings(tokens, cut_at).values()))
+        beginnings = _beginnings(tokens, cut_at)
+        self.beginning = re.compile("|".join(beginnings.values()))
+        # One by one, each pattern starts with plain text, which makes a search ten times as fast.
+        self._in_text = [(opener, re.compile(pattern)) for opener, pattern in beginnings.items()]
         in_json = _beginnings(tokens, {*cut_at, '"', "\\"})
         self._in_json = [(opener.encode(), re.compile(pattern)) for opener, pattern in in_json.items()]
 
@@ -41,8 +44,9 @@ class Prefilter:
         labels: set[str] = set()
         _collect(data, texts, labels)
         texts += labels - self._names
-        if begins and any(map(self.beginning.search, texts)):
-            return False
+        for opener, pattern in self._in_text if begins else ():
+            if any(opener[0] in text and pattern.search(text) for text in texts):
+                return False
         if not self._rests:
             return True
         if self._cut:
@@ -67,9 +71,9 @@ class Prefilter:
                 if opener == b"[":  # Mistral's opener is also JSON's own, but not MessagePack's
                     if opener in msgspec.msgpack.encode(data):
                         return True
-                elif opener[:1] in text and pattern.search(text.decode()):
+                elif opener[:1] in text and opener in text and pattern.search(text.decode()):
                     return True
-        except (UnicodeEncodeError, OverflowError, TypeError):  # a lone surrogate, a huge number, an odd key
+        except UnicodeEncodeError, OverflowError, TypeError:  # a lone surrogate, a huge number, an odd key
             return True
         return False
 

@@ -78,7 +78,7 @@ class PromptTokenizer:
         aliased[1::2] = map(self._aliases.__getitem__, parts[1::2])
         try:
             return self._tokenizer.encode(aliased)
-        except (TypeError, UnicodeEncodeError):
+        except TypeError, UnicodeEncodeError:
             utf8("".join(parts))  # names a lone surrogate, if that is the cause
             raise
 

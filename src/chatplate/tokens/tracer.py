@@ -30,7 +30,7 @@ _FIELDS = {"role", "type", "name", "id", "arguments", "tool_calls", "tool_call_i
 _LABELS = frozenset({"role", "type", "name", "id", "tool_call_id"})
 
 # Given a string and the key that it is under, which is None for a key itself.
-Rewrite = Callable[[str, str | None], str]
+type Rewrite = Callable[[str, str | None], str]
 
 
 class Stretch(NamedTuple):
@@ -185,7 +185,7 @@ class Tracer:
     def _attempt(self, chat: Conversation) -> str:
         try:
             return self._render(chat)
-        except (TemplateError, MessageError):
+        except TemplateError, MessageError:
             return ""
 
 

@@ -17,7 +17,7 @@ from chatplate.tokens import token_ids
 from chatplate.tokens.mask import Reply
 from chatplate.training.splice import until
 
-Render = Callable[[list[Message]], Prompt]
+type Render = Callable[[list[Message]], Prompt]
 
 
 def extend(

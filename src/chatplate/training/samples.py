@@ -20,7 +20,7 @@ from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, unti
 if TYPE_CHECKING:
     from chatplate.variant import Variant
 
-Train = Literal["all", "last"]
+type Train = Literal["all", "last"]
 
 _USUAL_ORDER = {
     ("system", "user"),
@@ -32,7 +32,7 @@ _USUAL_ORDER = {
 }
 # Past this many turns in one sample, a turn that is like one already checked is not rendered again.
 _CHECKED_TURNS = 8
-_KEEPS: "WeakKeyDictionary[Variant, dict[tuple[bool, ...], bool]]" = WeakKeyDictionary()
+_KEEPS: WeakKeyDictionary[Variant, dict[tuple[bool, ...], bool]] = WeakKeyDictionary()
 
 
 def sequence(prompt: Prompt, train: Train = "all") -> Prompt:
@@ -161,7 +161,7 @@ def _keeps_history(prompt: Prompt) -> bool:
     return known[features]
 
 
-def _probe_keeping(variant: "Variant", system: bool, tools: bool, calls: bool, reasons: bool) -> bool:
+def _probe_keeping(variant: Variant, system: bool, tools: bool, calls: bool, reasons: bool) -> bool:
     def answer(message: Message, number: int) -> dict[str, Any]:
         return {**message, "reasoning_content": sentinel(number)} if reasons and number % 3 else message
 

@@ -3,17 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from chatplate.fitting import Change, Fitted
 from chatplate.fitting.locating import is_written, reasoning_of
-from chatplate.prompt import Prompt, lazy
+from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
 from chatplate.tokens.tracer import Stretch
-
-Placed = TypeVar("Placed", Stretch, Reply)
 
 
 class Part(NamedTuple):
@@ -71,7 +70,7 @@ class Splice(Prompt):
             zip(accumulate((len(part.text) for part in parts), initial=0), parts, strict=False)
         )
 
-    @lazy
+    @cached_property
     def changes(self) -> tuple[Change, ...]:
         """Those to its own messages. Reasoning counts as dropped only from a turn that it trains."""
         last = max(max(origins, default=0) for origins in self.origins[: len(self.conversation.messages)])
@@ -85,7 +84,7 @@ class Splice(Prompt):
     def rules(self) -> set[str]:
         return {change.rule for change in self.changes}
 
-    @lazy
+    @cached_property
     def injected(self) -> set[int]:
         places: set[int] = set()
         for at, (text, source, start, message) in self._parts:
@@ -95,7 +94,7 @@ class Splice(Prompt):
                 places.update(at + token.start() for token in self.encoder.controls.pattern.finditer(text))
         return places
 
-    @lazy
+    @cached_property
     def texts(self) -> list[Stretch]:
         texts = []
         for at, (text, source, start, message) in self._parts:
@@ -105,7 +104,7 @@ class Splice(Prompt):
                 texts.append(Stretch(at, at + len(text), message))
         return texts
 
-    @lazy
+    @cached_property
     def replies(self) -> list[Reply]:
         found = {
             reply.message: reply.moved(at - start)
@@ -115,7 +114,7 @@ class Splice(Prompt):
         return sorted((found | {reply.message: reply for reply in self.trained}).values())
 
 
-def _within(items: list[Placed], start: int, length: int) -> list[Placed]:
+def _within[Placed: (Stretch, Reply)](items: list[Placed], start: int, length: int) -> list[Placed]:
     """Those that start in this stretch of a prompt."""
     first, last = (bisect_left(items, place, key=itemgetter(0)) for place in (start, start + length))
     return items[first:last]

@@ -6,6 +6,8 @@ from chatplate.conversation.decoders.chat import decode_chat
 from chatplate.conversation.decoders.fields import Body
 from chatplate.conversation.request import Intent, Request
 from chatplate.errors import MessageError
+lazy from chatplate.conversation.decoders.anthropic import decode_anthropic
+lazy from chatplate.conversation.decoders.responses import decode_responses
 
 __all__ = ["decode", "decode_chat"]
 
@@ -23,12 +25,8 @@ def decode(body: Body, intent: Intent = "reply") -> Request:
     if (messages := body.get("messages")) is None:
         if not _is_responses(body):
             raise MessageError('expected a list of messages, or a request with "messages" or "input"')
-        from chatplate.conversation.decoders.responses import decode_responses
-
         return decode_responses(body, intent)
     if _has_anthropic_fields(body) or (type(messages) is list and _has_anthropic_blocks(messages)):
-        from chatplate.conversation.decoders.anthropic import decode_anthropic
-
         return decode_anthropic(body, intent)
     return decode_chat(body, intent)
 

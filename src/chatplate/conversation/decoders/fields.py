@@ -1,16 +1,15 @@
 """Typed reads of a body's fields, and the fields that mean the same in every protocol."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from chatplate.conversation.content import function_of
 from chatplate.conversation.request import AUTO, Intent, Request, ToolChoice
 from chatplate.errors import MessageError
 
-Body = Mapping[str, Any]
-Json = dict[str, Any]
-Kinds = type | tuple[type, ...]
-Read = TypeVar("Read")
+type Body = Mapping[str, Any]
+type Json = dict[str, Any]
+type Kinds = type | tuple[type, ...]
 
 CONTENT = (str, list)
 _NAMES = {
@@ -48,7 +47,7 @@ def required(body: Body, key: str, kinds: Kinds) -> Any:
     raise _mistyped(key, value, kinds) if key in body else fault(key, "is required")
 
 
-def each(read: Callable[[Json], Read], body: Body, key: str) -> list[Read]:
+def each[Read](read: Callable[[Json], Read], body: Body, key: str) -> list[Read]:
     """Reads each object in the list under `key`, if there is one."""
     done: list[Read] = []
     items = optional(body, key, list) or ()
@@ -63,7 +62,7 @@ def each(read: Callable[[Json], Read], body: Body, key: str) -> list[Read]:
     return done
 
 
-def within(read: Callable[[Json], Read], body: Body, key: str) -> Read | None:
+def within[Read](read: Callable[[Json], Read], body: Body, key: str) -> Read | None:
     """Reads the object under `key`, if there is one."""
     if (inner := optional(body, key, dict)) is None:
         return None

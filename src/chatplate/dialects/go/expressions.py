@@ -20,7 +20,7 @@ class Value(NamedTuple):
     indexes: nodes.Expr | None = None  # the slice that this is known to be an index of
 
 
-Scope = Mapping[str, Value]  # "." and the variables
+type Scope = Mapping[str, Value]  # "." and the variables
 
 
 def constant(value: Any) -> Value:

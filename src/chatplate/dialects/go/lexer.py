@@ -71,7 +71,7 @@ def _action(source: str, position: int, line: int) -> Iterator[tuple[Token, int]
         if kind in ("string", "character", "number"):
             try:
                 token = Token("literal", text, line, spaced, _literal(kind, text))
-            except (ValueError, OverflowError, LookupError, TypeError):
+            except ValueError, OverflowError, LookupError, TypeError:
                 raise TemplateSyntaxError(f"{text:.40} is not a valid {kind}", line=line) from None
         else:
             token = Token(text if kind == "mark" else kind, text, line, spaced)

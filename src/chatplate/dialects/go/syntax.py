@@ -21,11 +21,11 @@ class Identifier:
 class Access:
     """`.`, `.A.B`, `$x.A` or `(pipeline).A`."""
 
-    base: "str | Pipeline"  # "." or a variable, with its dollar
+    base: str | Pipeline  # "." or a variable, with its dollar
     fields: tuple[str, ...] = ()
 
 
-Operand = Literal | Identifier | Access
+type Operand = Literal | Identifier | Access
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Text:
 class Branch:
     keyword: str  # if, with or range
     pipeline: Pipeline
-    body: "Body"
-    otherwise: "Body"
+    body: Body
+    otherwise: Body
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Invocation:
     pipeline: Pipeline | None
 
 
-Statement = Text | Pipeline | Branch | Jump | Invocation
-Body = tuple[Statement, ...]
+type Statement = Text | Pipeline | Branch | Jump | Invocation
+type Body = tuple[Statement, ...]
 
 
 class Tree(NamedTuple):

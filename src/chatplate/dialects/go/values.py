@@ -19,13 +19,13 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class SliceOf:
-    item: "Shape"
+    item: Shape
 
 
 @dataclass(frozen=True, eq=False)
 class Struct:
     name: str
-    fields: Mapping[str, "Shape"]  # in Go's order
+    fields: Mapping[str, Shape]  # in Go's order
     tags: Mapping[str, str] = field(default_factory=dict)  # JSON names; a final "?" means omitempty
     methods: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     is_map: bool = False  # a map whose keys are known: any other key is nil
@@ -35,7 +35,7 @@ class Struct:
 
 
 # What is known of a value before the template runs: str, int, bool, a slice, a struct, or nothing.
-Shape = type | SliceOf | Struct | None
+type Shape = type | SliceOf | Struct | None
 
 
 class Slice(list[Any]):

@@ -132,7 +132,7 @@ def _ask(model: str, name: str, verbose: bool = False) -> _Shown:
         raise SourceError(
             f"{name}: no Ollama answers at {url} ({error}); start it, or set OLLAMA_HOST"
         ) from None
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         raise SourceError(f"{name}: what answers at {url} is not Ollama; set OLLAMA_HOST") from None
     if not answer.is_success:
         raise SourceError(f"{name}: Ollama at {url} answered {answer.status_code}: {shown.error:.200}")

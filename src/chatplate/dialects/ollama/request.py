@@ -131,7 +131,7 @@ def _call(call: dict[str, Any], function: dict[str, Any]) -> dict[Any, Any]:
     if isinstance(arguments, str):
         try:
             arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise TemplateError(f"the arguments of the call to {name!r} are not valid JSON") from None
     arguments = Map(decoded(member({"arguments": arguments}, "arguments", dict, {})))
     return CALL(member(call, "id", str, ""), CALLED(member(function, "index", int, 0), name, arguments))

@@ -12,7 +12,7 @@ from chatplate.engine.runtime.json_text import JSON_OPTIONS, json_writer
 from chatplate.engine.runtime.sandbox import SANDBOX
 from chatplate.errors import TemplateSyntaxError
 
-Application = nodes.Filter | nodes.Test | nodes.Call
+type Application = nodes.Filter | nodes.Test | nodes.Call
 
 _SHORT = 32
 _TEXT_FILTERS = {"trim": "strip", "lower": "lower", "upper": "upper", "capitalize": "capitalize"}

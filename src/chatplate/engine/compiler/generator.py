@@ -18,7 +18,7 @@ from chatplate.engine.limits import check_bits
 from chatplate.engine.runtime.functions import GENERATION_MARKS, GLOBALS
 from chatplate.errors import TemplateSyntaxError
 
-Lines = list[str]
+type Lines = list[str]
 
 _SMALL = 2**31
 _KINDS = frozenset({str, float, bool, list, tuple, dict, type(None)})
@@ -45,7 +45,7 @@ class CodeGenerator:
         self,
         symbols: SymbolTable,
         filters: Mapping[str, Callable[..., Any]],
-        writers: Mapping[type, Callable[["CodeGenerator", Any], Any]],
+        writers: Mapping[type, Callable[[CodeGenerator, Any], Any]],
     ) -> None:
         self.symbols = symbols
         self.filters = filters
@@ -100,7 +100,7 @@ class CodeGenerator:
         self.steps += 1
         return [self.start_line(node), *self._writer(node)(self, node)]
 
-    def _writer(self, node: nodes.Node) -> Callable[["CodeGenerator", Any], Any]:
+    def _writer(self, node: nodes.Node) -> Callable[[CodeGenerator, Any], Any]:
         if type(node) not in self._writers:
             raise TemplateSyntaxError(f"{type(node).__name__} is not allowed here", line=node.lineno)
         return self._writers[type(node)]

@@ -7,7 +7,7 @@ from chatplate.engine.compiler.symbols import Names
 
 # An exact type, the fields that a namespace is sure to have, or None if nothing is known.
 # `int` is kept for small numbers, such as lengths and counters.
-Kind = type | frozenset[str] | None
+type Kind = type | frozenset[str] | None
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Scope:
 
     def __init__(
         self,
-        parent: "Scope | None",
+        parent: Scope | None,
         names: Names,
         parameters: Mapping[str, Variable],
         fresh: Callable[[], str],
@@ -55,7 +55,7 @@ class Scope:
         own = self.locals.get(name) or self.parameters.get(name)
         return own or (self.parent.find(name) if self.parent else None)
 
-    def top(self) -> "Scope":
+    def top(self) -> Scope:
         """The template's own scope, whose parent is only the context."""
         return self.parent.top() if self.parent and self.parent.parent else self
 
@@ -74,7 +74,7 @@ class Facts:
     assigned: set[Variable] = field(default_factory=set)
     kinds: dict[Variable, Kind] = field(default_factory=dict)
 
-    def copy(self) -> "Facts":
+    def copy(self) -> Facts:
         return Facts(self.assigned.copy(), self.kinds.copy())
 
     def assign(self, variable: Variable, kind: Kind = None) -> None:
@@ -85,7 +85,7 @@ class Facts:
             self.kinds[variable] = kind
 
     @staticmethod
-    def common(branches: Iterable["Facts"]) -> "Facts":
+    def common(branches: Iterable[Facts]) -> Facts:
         first, *others = branches
         for other in others:
             first.assigned &= other.assigned

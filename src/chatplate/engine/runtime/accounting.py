@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sized
 from types import MappingProxyType, MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from jinja2 import Undefined
 
 from chatplate.engine.limits import MAX_DATA_DEPTH, allocate, check_bits, meter, spend
 from chatplate.engine.runtime.namespace import Namespace
 from chatplate.errors import LimitError
-
-T = TypeVar("T")
 
 MAPPINGS = (dict, MappingProxyType)
 CONTAINERS = (list, tuple, dict, set)
@@ -69,7 +67,7 @@ def counted(items: Any, steps: int) -> Any:
     return _each_counted((iter(items),), steps + 8)
 
 
-def _each_counted(holder: tuple[Iterator[T]], steps: int) -> Iterator[T]:
+def _each_counted[T](holder: tuple[Iterator[T]], steps: int) -> Iterator[T]:
     # Python frees a long chain of bare generators by recursion, and crashes. Tuples between them stop that.
     for item in holder[0]:
         spend(steps)
@@ -85,7 +83,7 @@ def listed(items: Any, steps: int = 1) -> list[Any]:
     return result
 
 
-def charge_result(value: T) -> T:
+def charge_result[T](value: T) -> T:
     """Accounts for an operation's result."""
     if isinstance(value, (str, bytes)):
         allocate(len(value))

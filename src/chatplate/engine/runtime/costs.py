@@ -132,7 +132,7 @@ def _pretty_printing(value: object) -> None:
     spend(32 * measure(value, indent=8))
 
 
-Cost = Callable[..., None]
+type Cost = Callable[..., None]
 
 FILTER_COSTS: dict[str, Cost] = {
     **dict.fromkeys(("batch", "center"), _padding),

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+lazy import msgspec
+
 from chatplate.engine.limits import Meter, active, allocate, spend
 from chatplate.engine.runtime.accounting import charge_result, measure
 
@@ -18,7 +20,7 @@ _LARGE_TO_INDENT = 16_384
 
 JSON_OPTIONS = frozenset({"ensure_ascii", "indent", "separators", "sort_keys"})
 
-Writer = Callable[[Any], str]
+type Writer = Callable[[Any], str]
 
 
 def to_json(
@@ -62,8 +64,6 @@ def json_writer(
     def quickly(value: Any) -> str:
         nonlocal encode, pack, lay_out
         if encode is None:
-            import msgspec  # on first use, because a chat with no tools has no JSON
-
             encode, pack, lay_out = msgspec.json.encode, msgspec.msgpack.encode, msgspec.json.format
         kind = type(value)
         try:
@@ -85,7 +85,7 @@ def json_writer(
                 data = encode(value)
             else:
                 return exactly(value)
-        except (TypeError, ValueError, OverflowError):  # such as a lone surrogate, or an integer past 64 bits
+        except TypeError, ValueError, OverflowError:  # such as a lone surrogate, or an integer past 64 bits
             return exactly(value)
         return exactly(value) if ensure_ascii and (0x7F in data or not data.isascii()) else data.decode()
 

@@ -13,7 +13,7 @@ from chatplate.conversation.content import function_of, is_blank, joined, with_f
 from chatplate.conversation.plain import MAX_DEPTH, is_plain
 from chatplate.fitting.edits.contents import data_as_json, without
 
-Call = dict[str, Any]
+type Call = dict[str, Any]
 _ID_LENGTH = 9
 _ID_SIGNS = str.maketrans("", "", "_-.:")
 
@@ -45,7 +45,7 @@ def parsed_arguments(text: str) -> dict[str, Any] | None:
     """None unless the text is a JSON object, nested within the limit."""
     try:
         arguments = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return (
         arguments if type(arguments) is dict and (len(text) < 2 * MAX_DEPTH or is_plain(arguments)) else None

@@ -10,7 +10,7 @@ from chatplate.conversation.content import function_of, with_function
 from chatplate.fitting.edits.contents import without
 from chatplate.fitting.edits.turns import empty_system_first
 
-Tool = dict[str, Any]
+type Tool = dict[str, Any]
 _SCALARS = ("string", "integer", "number", "boolean")
 _DESCRIBED = {"type": "object", "description": "See the JSON Schema above."}
 UNIONS = ("anyOf", "oneOf", "allOf")

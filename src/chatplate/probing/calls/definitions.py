@@ -53,7 +53,7 @@ def probe_definitions(prober: Prober) -> DefinitionFormat | None:
         written, facts = found
         first, second = (slotted(prompt.replace(written, LISTED)) for prompt in prompts)
         return DefinitionFormat(first, second, place, **facts)
-    first, second = map(_changed, prompts, (_prompt(prober, chat, None) for chat in chats))
+    first, second = map(_changed, prompts, (_prompt(prober, chat, None) for chat in chats), strict=True)
     return DefinitionFormat(first, second, place, "other")
 
 

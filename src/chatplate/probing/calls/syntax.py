@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 from chatplate.probing.alignment import ID, INDEX, KEY, NAME, between_slots, markers_in
 from chatplate.probing.layout import SLOT
 
-Style = Literal["json", "python", "string", "pairs"]
-Spelling = Literal["json", "python", "tags", "other"]
+type Style = Literal["json", "python", "string", "pairs"]
+type Spelling = Literal["json", "python", "tags", "other"]
 
 
 @dataclass(frozen=True)

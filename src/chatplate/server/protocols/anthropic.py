@@ -124,5 +124,5 @@ def _input(arguments: str) -> dict[str, Any]:
     """It has to be an object, and an empty one would pass for a call with no arguments."""
     try:
         return msgspec.json.decode(arguments, type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return {INVALID_JSON: arguments}

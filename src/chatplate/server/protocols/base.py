@@ -12,9 +12,9 @@ from chatplate.replies.events import Event
 from chatplate.server.failures import Failure
 from chatplate.server.served import Served
 
-Batch = list[Event | Logprob]
-Prompts = Sequence[Prompt | RawPrompt]
-Defaults = Mapping[str, tuple[Any, ...]]
+type Batch = list[Event | Logprob]
+type Prompts = Sequence[Prompt | RawPrompt]
+type Defaults = Mapping[str, tuple[Any, ...]]
 
 # These label a request, or ask for speed or storage. No reply depends on them.
 _HINTS = frozenset(
