@@ -1,11 +1,10 @@
 """The object that users hold."""
 
-import annotationlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from inspect import signature
+from inspect import Signature, signature
 from typing import Any, Concatenate, NamedTuple, NoReturn
 
 from chatplate.conversation import Conversation, Request, listed
@@ -40,8 +39,7 @@ def _view[**Arguments, View](
         return part(prompt(self, *args, **options))
 
     method.__doc__ = part.__doc__
-    result = signature(part, annotation_format=annotationlib.Format.STRING).return_annotation
-    method.__signature__ = signature(prompt).replace(return_annotation=result)  # type: ignore[attr-defined]
+    method.__signature__ = signature(prompt).replace(return_annotation=Signature.empty)  # type: ignore[attr-defined]
     return method
 
 

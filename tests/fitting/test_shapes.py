@@ -1,4 +1,5 @@
 import copy
+import json
 from collections import Counter
 from typing import Literal
 
@@ -28,6 +29,7 @@ from tests.fitting.cases import (
 )
 from tests.support import reference
 from tests.support.corpus import corpus_texts
+from tests.support.quirks import quirk_source
 from tests.support.templates import HARBOUR
 
 STRICT = (
@@ -268,3 +270,28 @@ def test_a_dropped_system_text_is_not_taken_for_its_double(system):
     )
     messages = [say("system", system), say("user", "Hi"), say("assistant", f"You said: {system}")]
     assert template.render(messages) == f"[user]{system}\n\nHi[assistant]You said: {system}"
+
+
+def test_text_beside_a_later_call_is_not_taken_for_the_result_that_repeats_it():
+    template = chatplate.Template(
+        "{% for m in messages %}[{{ m.role }}]{{ m.content if loop.index0 < 2 or not m.tool_calls }}"
+        "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}"
+    )
+    step = [{**CALL, "content": "High tide."}, result("High tide.")]
+    assert template.render([U, *step, *step]).count("High tide.") == 4
+
+
+def test_parameters_given_as_json_text_are_a_schema():
+    schema = {"type": "object", "properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}
+    as_object, as_text, broken = (
+        [{"type": "function", "function": {"name": "tide", "description": "Tide.", "parameters": given}}]
+        for given in (schema, json.dumps(schema), "{port")
+    )
+    template = chatplate.Template(quirk_source("tagged-arguments"))
+    prompt = template.prompt([U], as_text)
+    assert prompt.text == template.render([U], as_object)
+    assert "tool-form" in prompt.rules
+    reply = "<tool_call>\n<function=tide>\n<parameter=port>\n7\n</parameter>\n</function>\n</tool_call>"
+    assert prompt.parser().parse(reply)["tool_calls"][0]["function"]["arguments"] == '{"port": "7"}'
+    with pytest.raises(chatplate.MessageError, match="parameters of the tool 'tide' are not a JSON object"):
+        template.render([U], broken)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chatplate
-from tests.fitting.cases import U2, A, U, outcome
+from tests.fitting.cases import CALL, TOOL, U2, A, U, outcome, result, say
 from tests.support.corpus import corpus_texts
 from tests.support.quirks import QUIRKS, quirk_source
 from tests.support.reference import SPECIAL_TOKENS
@@ -156,3 +156,26 @@ def test_every_value_arrives_in_real_templates_whatever_came_before(part):
     print(f"{refused} of {total} refused")
     assert faults == []
     assert refused <= 0.01 * total
+
+
+@pytest.mark.parametrize("letters", ["SUA", "SUAUA", "SUCR", "UCRCR", "UCRCRAU", "CRAUCR"])
+def test_real_templates_lose_no_text_when_all_texts_are_the_same(letters):
+    def chat(text):
+        roles = {"S": "system", "U": "user", "A": "assistant"}
+        makers = {"C": lambda said: {**CALL, "content": said}, "R": result}
+        return [
+            say(roles[letter], text(n)) if letter in roles else makers[letter](text(n))
+            for n, letter in enumerate(letters)
+        ]
+
+    kept = 0
+    for name, source in corpus_texts("jinja/*.jinja").items():
+        template = chatplate.Template(source, special_tokens=SPECIAL_TOKENS)
+        try:
+            apart = template.render(chat(lambda n: f"High tide at {n}."), [TOOL])
+        except chatplate.Error:
+            continue
+        same = template.render(chat(lambda n: "High tide at noon."), [TOOL])
+        assert same.count("High tide") >= apart.count("High tide"), name
+        kept += 1
+    assert kept > len(corpus_texts("jinja/*.jinja")) * 0.9

@@ -18,6 +18,7 @@ from chatplate.backends.stages import Batch, LimitReachedError, Stages, is_whole
 from chatplate.conversation import Request
 from chatplate.conversation.content import function_of
 from chatplate.conversation.request import ToolChoice
+from chatplate.fitting.edits.tools import parsed_schema
 from chatplate.prompt import Prompt
 from chatplate.replies import ReplyParser
 from chatplate.replies.events import Arguments, CallStart, Event, Text
@@ -45,7 +46,7 @@ class ConstrainedReply:
         request = prompt.request
         self._stages, self._prompt, self._choice = stages, prompt, request.tool_choice
         self._syntax = prompt.format.calls.syntax
-        functions = list(map(function_of, prompt.fitted.given.tools or ()))
+        functions = [function_of(parsed_schema(tool)) for tool in prompt.fitted.given.tools or ()]
         for index, function in enumerate(functions):
             if not isinstance(function.get("name"), str):
                 raise BackendError(400, f"tools[{index}] needs a name", f"tools[{index}]")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
 from chatplate.conversation import Message, Request
@@ -10,6 +9,7 @@ from chatplate.conversation.decoders import decode
 from chatplate.datasets.layouts import Example, example_of, request_of
 from chatplate.errors import MessageError
 from chatplate.fitting import Change
+from chatplate.probing.markers import agreement
 from chatplate.prompt import Prompt
 from chatplate.template import Template
 lazy from chatplate.tokens.tokenizer import PromptTokenizer
@@ -113,7 +113,8 @@ class Job:
             trained = sample.trained if self.output == "text" else list(runs(sample.mask))
             wholes[name] = (sample.text if self.output == "text" else sample.ids)[: trained[-1][1]]
             starts.append(trained[0][0])
-        prompt = commonprefix([whole[: min(starts)] for whole in wholes.values()])  # noqa: RUF071
+        heads = [whole[: min(starts)] for whole in wholes.values()]
+        prompt = heads[0][: agreement(heads[0], heads[-1])]
         suffix = "" if self.output == "text" else "_ids"
         record = {f"{name}{suffix}": whole[len(prompt) :] for name, whole in wholes.items()}
         return [{f"prompt{suffix}": prompt, **record}], list(samples.values())

@@ -12,19 +12,23 @@ from chatplate.errors import Error, LimitError, MessageError
 from chatplate.fitting import shapes
 from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Fitted, origins
+from chatplate.fitting.edits.tools import has_text_schema
 from chatplate.fitting.faults import Checker, checked_messages, unlisted
 from chatplate.fitting.locating import all_in_order
 from chatplate.fitting.probes import PROBES
-from chatplate.fitting.rules import PLAIN_SCHEMAS, SCHEMA_NOTES, Steps, in_order, reshape
+from chatplate.fitting.rules import OBJECT_SCHEMAS, PLAIN_SCHEMAS, SCHEMA_NOTES, Steps, in_order, reshape
 from chatplate.fitting.schemas import Schemas
 from chatplate.fitting.search import Search
+from chatplate.fitting.trial import trial_chat
 from chatplate.renderer import Renderer
 
 
 class Plan(NamedTuple):
     steps: Steps  # what these shapes need wherever they stand
     likely: Steps  # those, and what they need in most places
-    is_sure: bool  # probes cover every shape, so finding the texts in order is proof enough
+    is_sure: (
+        bool  # probes and a trial cover every shape, so finding the texts in order is proof enough
+    )
 
 
 class Fitter:
@@ -63,6 +67,8 @@ class Fitter:
         if tools is not None or documents is not None:
             found |= shapes.TOOLS if given.tools else 0
             found |= shapes.IRREGULAR if [] in (given.tools, given.documents) else 0
+        if given.tools and any(map(has_text_schema, given.tools)):
+            return self._after((OBJECT_SCHEMAS,), given)
         if found & shapes.TOOL_USE and (steps := emulation()):
             return self._after(steps, given)
         plan, fitted = self.plan(found), None
@@ -107,7 +113,9 @@ class Fitter:
         )
         is_covered = not found & shapes.IRREGULAR and all(one.fix is not None for one in known.values())
         # Of several likely changes, some may not be needed, and a search finds the fewest.
-        return Plan(steps, steps if likely == steps else likely, is_covered and len(likely) <= len(steps) + 1)
+        is_sure = is_covered and len(likely) <= len(steps) + 1
+        is_sure = is_sure and not self.checker.check(trial_chat(found), likely).fault
+        return Plan(steps, steps if likely == steps else likely, is_sure)
 
     def _quickly(self, given: Conversation, steps: Steps) -> Fitted | None:
         chat, checker = given, self.checker

@@ -28,8 +28,6 @@ def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters, a
         text = messages[0].get("content")
         if type(text) is str and (start := prompt.find(text[:_HEAD])) >= 0 and prompt.startswith(text, start):
             after_system = start + len(text)
-            if messages[-1]["role"] != "user" and not _leads(text, messages[1:2], prompt, after_system):
-                return False
         elif MISSING in ends(messages[0], prompt, 0, delimiters):
             return False
         messages = messages[1:]
@@ -54,15 +52,6 @@ def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters, a
         # From the last call, not the furthest: Gemma 4 writes the text beside a call after its result.
         end = found[-1] if found else end
     return True
-
-
-def _leads(system: str, following: list[Message], prompt: str, end: int) -> bool:
-    """Whether the copy that ends there is surely the system message, and not a quote or a chance match.
-
-    Mistral Nemo drops it from a chat that does not end with the user's turn, which no probe shows.
-    """
-    texts = [text.strip() for message in following if type(text := message.get("content")) is str]
-    return not 0 < len(system) < 8 and all(prompt.find(text[:_HEAD], end) >= 0 for text in texts)
 
 
 def ends(

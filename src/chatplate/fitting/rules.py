@@ -75,6 +75,7 @@ NO_EMPTY_CALLS = _each("empty-list", "an empty tool_calls was removed", calls.no
 NO_EMPTY_LISTS = _chat("empty-list", "an empty list of tools or documents was removed", tools.no_empty_lists)
 _calls("call-form", "the call was wrapped as a function", calls.wrapped)
 _tools("tool-form", "tools were wrapped as functions", tools.wrapped)
+OBJECT_SCHEMAS = _tools("tool-form", "parameters given as JSON text became an object", tools.parsed_schema)
 TOOL_DEFAULTS = _tools("tool-defaults", "tools were given their missing, empty fields", tools.completed)
 STANDARD_PARTS = _each("part-type", "parts became text parts or reasoning", contents.standard_parts)
 DATA_AS_JSON = _each("data-content", "data was written as JSON", contents.data_as_json)

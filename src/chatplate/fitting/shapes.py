@@ -1,6 +1,7 @@
 """One pass over a request's messages, which makes them valid, plain data and notes the shapes that they have.
 
-A chat's shapes are bits of one integer: a bit for each probe, and IRREGULAR for what no probe shows.
+A chat's shapes are bits of one integer: a bit for each probe, one for the last role, and IRREGULAR for
+what no probe shows.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from chatplate.fitting.probes import PROBES
 BITS = {probe.name: 1 << rank for rank, probe in enumerate(PROBES)}
 REASONING = 1 << len(PROBES)
 IRREGULAR = REASONING << 1
+ENDINGS = {role: IRREGULAR << n for n, role in enumerate(("system", "user", "assistant", "tool"), 1)}
 TOOLS = BITS["tools"]
 TOOL_USE = TOOLS | BITS["call"] | BITS["tool"]
 
@@ -49,6 +51,7 @@ _START = _orders()
 def read_messages(given: list[Any]) -> tuple[list[Message], int]:
     messages: list[Message] = []
     shapes, order, unanswered = 0, _START, None
+    role: Any = None
     for message in given:
         if not (
             type(message) is dict
@@ -71,7 +74,7 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
             more = IRREGULAR
         shapes |= more
         messages.append(message)
-    return messages, shapes
+    return messages, shapes | ENDINGS.get(role, IRREGULAR)
 
 
 def _read_message(message: Any, index: int) -> tuple[Message, int]:

@@ -1,7 +1,7 @@
 """Cuts a template's own text into markers and words, so that no boundary falls inside one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, takewhile
 from operator import ne
 
@@ -22,8 +22,8 @@ def atoms(text: str) -> list[str]:
     return _ATOM.findall(text)
 
 
-def agreement(first: str, second: str) -> int:
-    """For how many characters two texts start alike."""
+def agreement(first: Sequence[object], second: Sequence[object]) -> int:
+    """For how many characters, or ids, two texts start alike."""
     return next(compress(count(), map(ne, first, second, strict=False)), min(len(first), len(second)))
 
 

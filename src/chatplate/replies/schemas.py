@@ -5,6 +5,7 @@ from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from chatplate.conversation.plain import plain
+from chatplate.fitting.edits.calls import parsed_arguments
 lazy from chatplate.conversation.functions import tool_of
 
 _MAX_OPTIONS = 64  # references can form a cycle
@@ -83,7 +84,10 @@ class Offer:
         return self._tools is None or self.has(name)
 
     def schema(self, name: str) -> Schema:
-        return Schema(self._parameters.get(name), self._parameters.get(name))
+        schema = self._parameters.get(name)
+        if type(schema) is str:
+            schema = self._parameters[name] = parsed_arguments(schema)
+        return Schema(schema, schema)
 
 
 def _as_data(tool: Any) -> Any:

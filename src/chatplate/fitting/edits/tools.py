@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from chatplate.conversation import Conversation
-from chatplate.conversation.content import function_of, with_function
+from chatplate.conversation.content import function_of, is_blank, with_function
+from chatplate.errors import MessageError
+from chatplate.fitting.edits.calls import parsed_arguments
 from chatplate.fitting.edits.contents import without
 from chatplate.fitting.edits.turns import empty_system_first
 
@@ -44,6 +46,21 @@ def wrapped(tool: Tool) -> Tool:
     if tool.get("type", "function") != "function":
         return tool
     return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
+
+
+def has_text_schema(tool: Tool) -> bool:
+    return type(function_of(tool).get("parameters")) is str
+
+
+def parsed_schema(tool: Tool) -> Tool:
+    """Data sets in Parquet keep a schema as text, since Arrow would give each tool the others' parameters."""
+    if not has_text_schema(tool):
+        return tool
+    function = function_of(tool)
+    schema = {} if is_blank(text := function["parameters"]) else parsed_arguments(text)
+    if schema is None:
+        raise MessageError(f"the parameters of the tool {function.get('name')!r:.60} are not a JSON object")
+    return with_function(tool, parameters=schema)
 
 
 def completed(tool: Tool) -> Tool:
