@@ -98,7 +98,8 @@ def test_masks_follow_the_rule_on_every_template_that_chats(models):
                     f"in one sequence: {fault}" for fault in faults_of(template, messages, [whole], True)
                 ]
             except chatplate.MessageError as error:
-                assert kind == "reasoning" and "samples" in str(error), name
+                is_aside = kind == "text beside a call" and "<|channel|>analysis" in samples[0].text
+                assert (kind == "reasoning" or is_aside) and "samples" in str(error), name
             if not found and all(
                 c.rule == "reasoning-dropped" for c in template.prepare(messages, tools).changes
             ):

@@ -243,3 +243,20 @@ def test_each_turn_is_trained_once_after_its_own_prompt_whatever_others_say(name
     if steps[-1] != "calls":
         sample = template.samples(chat, TOOLS)[-1]
         assert sample.text[: sample.trained[-1].start] == template.render(chat[:last], TOOLS)
+
+
+def test_text_beside_a_call_is_trained_as_reasoning_where_the_template_takes_it_for_that():
+    template = shared("channels")
+    exchange = [user("Q"), {**CALL, "content": "Let me look."}, result("1.8 m"), assistant("High.")]
+    aside = (
+        "<|channel|>analysis<|message|>Let me look.<|end|><|start|>assistant to=functions.tide"
+        '<|channel|>commentary json<|message|>{"port": "Oslo"}<|call|>'
+    )
+    answer = "<|channel|>final<|message|>High.<|return|>"
+    assert turns(template, exchange * 2, TOOLS) == [[aside, answer], [aside, answer]]
+    assert turns(template, exchange * 2, TOOLS, train="last") == [[answer]]
+    first, second = template.samples(exchange * 2, TOOLS)
+    assert first.text == template.render(exchange[:3], TOOLS) + answer
+    assert second.text.startswith(template.render([*exchange, user("Q")], TOOLS) + aside)
+    with pytest.raises(chatplate.MessageError, match=r"messages\[1\].*beside this call.*samples"):
+        template.encode_with_mask(exchange, TOOLS)

@@ -26,9 +26,7 @@ from chatplate.renderer import Renderer
 class Plan(NamedTuple):
     steps: Steps  # what these shapes need wherever they stand
     likely: Steps  # those, and what they need in most places
-    is_sure: (
-        bool  # probes and a trial cover every shape, so finding the texts in order is proof enough
-    )
+    is_sure: bool  # probes and a trial cover every shape, so finding the texts in order is proof enough
 
 
 class Fitter:

@@ -14,6 +14,7 @@ from chatplate.conversation.samples import ANSWERING, ASKING, TOOLS, calling, re
 from chatplate.errors import Error, MessageError
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
+from chatplate.training.asides import parted_reasoning, rounds
 from chatplate.training.sampled import as_sampled, joined_calls
 from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, until
 
@@ -42,6 +43,9 @@ def sequence(prompt: Prompt, train: Train = "all") -> Prompt:
         raise MessageError("there is nothing to train: the conversation has no assistant message")
     if not chosen:
         warnings.warn("there is nothing to train: `weight` or `train` leaves out every turn", stacklevel=3)
+    if (index := parted_reasoning(prompt, chosen)) is not None:
+        cause = 'the template drops the text beside this call, as reasoning: use samples, or train="last"'
+        raise MessageError(cause, index)
     replies = _replies(prompt, chosen)
     for reply in replies:
         if dropped_reasoning(prompt, reply):
@@ -60,6 +64,8 @@ def samples(prompt: Prompt, train: Train = "all") -> list[Prompt]:
     chosen = _chosen(prompt, train)
     if not chosen:
         return []
+    if parted_reasoning(prompt, _turns(prompt)) is not None:
+        return [one for part in rounds(prompt, chosen) for one in _turn_by_turn(part, _chosen(part, "all"))]
     if _keeps_history(prompt):
         whole = until(prompt, chosen[-1] + 1, False)
         replies = _replies(whole, chosen)
@@ -68,12 +74,17 @@ def samples(prompt: Prompt, train: Train = "all") -> list[Prompt]:
     return _turn_by_turn(prompt, chosen)
 
 
+def _turns(prompt: Prompt) -> list[int]:
+    """The positions of the assistant's turns, but for fillers."""
+    messages, origins = prompt.conversation.messages, prompt.origins
+    return [n for n, message in enumerate(messages) if message.get("role") == "assistant" and origins[n]]
+
+
 def _chosen(prompt: Prompt, train: Train) -> list[int]:
     """The positions of the turns to train."""
     if train not in ("all", "last"):
         raise Error(f'train must be "all" or "last", not {train!r:.40}')
-    messages, origins = prompt.conversation.messages, prompt.origins
-    turns = [n for n, message in enumerate(messages) if message.get("role") == "assistant" and origins[n]]
+    turns, origins = _turns(prompt), prompt.origins
     chosen = list(filter(prompt.is_chosen, turns))
     return chosen if train == "all" else [n for n in chosen if origins[n][-1] == origins[turns[-1]][-1]]
 

@@ -1,0 +1,42 @@
+"""Text beside a call, on a template that takes it for reasoning.
+
+gpt-oss writes such text in its analysis channel, and drops it once an answer follows. Fitting then keeps it
+as an answer of its own, which is right for a prompt, but is not what the model wrote.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from chatplate.conversation import Request
+from chatplate.conversation.samples import ANSWER, ASKING, TOOLS, calling, results
+from chatplate.fitting.edits.calls import text_as_reasoning
+from chatplate.fitting.rules import TEXT_APART
+from chatplate.prompt import Prompt
+
+
+def parted_reasoning(prompt: Prompt, chosen: list[int]) -> int | None:
+    """The caller's first message, among these turns, whose text has been made an answer in that way."""
+    if TEXT_APART not in prompt.fitted.steps or not prompt.format.reasoning:
+        return None
+    chat = [ASKING, calling(1, content=ANSWER), *results(1)]
+    if len({prompt.variant.prompt(Request(one, TOOLS)).text for one in (chat, text_as_reasoning(chat))}) > 1:
+        return None
+    return next((prompt.origins[position][-1] for position in chosen if prompt.calls_after(position)), None)
+
+
+def rounds(prompt: Prompt, chosen: list[int]) -> Iterator[Prompt]:
+    """The conversation up to each answer. Only the turns since the answer before are to be trained."""
+    given = prompt.fitted.given
+    wanted = {index for position in chosen for index in prompt.origins[position]}
+    history = [{**m, "train": False} if m["role"] == "assistant" else m for m in given.messages]
+    turns: list[int] = []
+    for index, message in enumerate(given.messages[: max(wanted) + 1]):
+        turns += [index] * (index in wanted)
+        is_answer = message["role"] == "assistant" and not message.get("tool_calls")
+        if turns and (is_answer or index == max(wanted)):
+            messages = [given.messages[n] if n in turns else history[n] for n in range(index + 1)]
+            messages[: index + (not is_answer)] = text_as_reasoning(messages[: index + (not is_answer)])
+            yield prompt.variant.prompt(
+                replace(prompt.request, messages=messages, tools=given.tools, documents=given.documents)
+            )
+            turns = []
