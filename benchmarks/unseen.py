@@ -13,9 +13,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def texts(length: int) -> Iterator[str]:
-    """Real prose and code, from Python's own library. No stretch is given twice."""
-    root = Path(sysconfig.get_path("stdlib"))
-    for path in [*sorted(root.glob("*.py")), *sorted(root.glob("*/*.py"))]:
+    """Real prose and code, from Python's own library and then pandas. No stretch is given twice."""
+    root, pandas = Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib"), "pandas")
+    for path in [*sorted(root.glob("*.py")), *sorted(root.glob("*/*.py")), *sorted(pandas.rglob("*.py"))]:
         text = " ".join(path.read_text("utf-8", "ignore").split())
         text = text.replace("<filename>", "filename")  # a control token, which only chatplate keeps as text
         yield from (text[start : start + length].strip() for start in range(0, len(text) - length, length))

@@ -1,4 +1,4 @@
-"""`tojson` is written by msgspec where that is safe, and must always equal `json.dumps`."""
+"""`tojson` has a quicker writer for its usual options, and must always equal `json.dumps`."""
 
 import json
 

@@ -228,7 +228,10 @@ def unlisted(chat: Conversation, prompt: str) -> tuple[Fault | None, int]:
     """
     start = 0
     for number, tool in enumerate(chat.tools or ()):
-        name = str(function_of(tool).get("name") or tool.get("type", ""))
+        function = function_of(tool)
+        if type(function.get("parameters")) is str:
+            return Fault("encoded-twice", None, f"the parameters of tools[{number}]"), 0
+        name = str(function.get("name") or tool.get("type", ""))
         if (start := prompt.find(name, start) + 1) == 0 and not is_written(name, prompt):
             return Fault("dropped", None, f"tools[{number}]"), 0
     for number, document in enumerate(chat.documents or ()):

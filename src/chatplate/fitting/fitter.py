@@ -12,7 +12,6 @@ from chatplate.errors import Error, LimitError, MessageError
 from chatplate.fitting import shapes
 from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Fitted, origins
-from chatplate.fitting.edits.tools import has_text_schema
 from chatplate.fitting.faults import Checker, checked_messages, unlisted
 from chatplate.fitting.locating import all_in_order
 from chatplate.fitting.probes import PROBES
@@ -62,20 +61,20 @@ class Fitter:
         given = conversation_of(
             turns, tools, documents, variables, add_generation_prompt, continue_final_message
         )
-        if tools is not None or documents is not None:
-            found |= shapes.TOOLS if given.tools else 0
-            found |= shapes.IRREGULAR if [] in (given.tools, given.documents) else 0
-        if given.tools and any(map(has_text_schema, given.tools)):
-            return self._after((OBJECT_SCHEMAS,), given)
+        if tools is not None:
+            found |= shapes.TOOLS if given.tools else shapes.IRREGULAR
+        if documents is not None and not given.documents:
+            found |= shapes.IRREGULAR
         if found & shapes.TOOL_USE and (steps := emulation()):
-            return self._after(steps, given)
-        plan, fitted = self.plan(found), None
+            return self._after((OBJECT_SCHEMAS, *steps), given)
+        steps, likely, is_sure = self.plan(found)
+        fitted = None
         try:
-            if plan.is_sure and (plan.likely is plan.steps or self.checker.check(given, plan.steps).fault):
-                fitted = self._quickly(given, plan.likely)
+            if is_sure and (likely is steps or self.checker.check(given, steps).fault):
+                fitted = self._quickly(given, likely)
             if fitted is None:
                 capabilities = self.shapes_with_tools if given.tools else self.shapes
-                fitted = Search(self.checker, capabilities, given, plan.steps, plan.likely).run()
+                fitted = Search(self.checker, capabilities, given, steps, likely).run()
         except LimitError:
             # No search goes on past a limit. But Hermes recurses without end on a schema that has no type.
             for rule in (PLAIN_SCHEMAS, SCHEMA_NOTES):

@@ -34,7 +34,7 @@ def all_in_order(messages: list[Message], prompt: str, delimiters: Delimiters, a
     # Turns alternate, so the template's text before a message is most often as long as two messages ago.
     gap = next_gap = 0
     for message in messages:
-        if "tool_calls" not in message and type(text := message.get("content")) is str:
+        if type(text := message.get("content")) is str and "tool_calls" not in message:
             gap, next_gap = next_gap, gap
             if gap and prompt.startswith(text, start := end + gap):
                 end = start + len(text)
@@ -99,9 +99,15 @@ def _arguments_end(arguments: Any, prompt: str, start: int, anywhere: bool) -> i
 
 def _are_in(arguments: dict[str, Any], text: str) -> bool:
     """`data_end`'s answer for most calls, whose few keys and values stand unescaped after the name."""
-    texts: list[str] = []
-    _collect(arguments, texts)
-    return all(map(text.__contains__, texts))
+    for key, value in arguments.items():
+        if type(key) is not str or key not in text:
+            return False
+        if (kind := type(value)) is str or kind is int or kind is float:
+            if str(value) not in text:
+                return False
+        elif kind is not bool and not all(map(text.__contains__, _collect(value, []))):
+            return False
+    return True
 
 
 def _last(found: list[int], start: int) -> int:
@@ -119,10 +125,8 @@ def _text_end(text: str, role: str, prompt: str, start: int, delimiters: Delimit
 
 def data_end(data: Any, prompt: str, start: int, anywhere: bool = False) -> int:
     """A place before the end of JSON data, if all its keys and values are there. Templates may sort them."""
-    texts: list[str] = []
-    _collect(data, texts)
     end, near, travelled = start, prompt[start : start + _NEAR], 0
-    for text in texts:
+    for text in _collect(data, []):
         if text in near:
             continue
         place = locate(text, prompt, end, anywhere)
@@ -139,7 +143,7 @@ def data_end(data: Any, prompt: str, start: int, anywhere: bool = False) -> int:
     return end
 
 
-def _collect(value: Any, texts: list[str]) -> None:
+def _collect(value: Any, texts: list[str]) -> list[str]:
     """Each notation has its own words for true and false, so their key stands for them. Null is no value."""
     kind = type(value)
     if kind is dict:
@@ -154,6 +158,7 @@ def _collect(value: Any, texts: list[str]) -> None:
             _collect(item, texts)
     elif kind is not bool and value is not None:
         texts.append(str(value))
+    return texts
 
 
 def locate(text: str, prompt: str, start: int, anywhere: bool = False) -> int:

@@ -60,7 +60,12 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
             and type(message.get("content")) is str
             and role != "tool"
         ):
-            message, more = _read_message(message, len(messages))
+            # Calls and results as clients send them are plain and valid already. Any other is made so first.
+            if type(message) is dict and message.get("content", "") is None:
+                message = message.copy()
+                del message["content"]
+            if type(message) is not dict or (more := _usual_shapes(message)) & IRREGULAR:
+                message, more = _read_unusual(message, len(messages))
             role = message["role"]
             shapes |= more
             if role != "tool":
@@ -77,15 +82,7 @@ def read_messages(given: list[Any]) -> tuple[list[Message], int]:
     return messages, shapes | ENDINGS.get(role, IRREGULAR)
 
 
-def _read_message(message: Any, index: int) -> tuple[Message, int]:
-    """Calls and results as clients send them are plain and valid already. Any other is made so first."""
-    if type(message) is dict and "role" in message:
-        if message.get("content", "") is None:
-            message = message.copy()
-            del message["content"]
-        shapes = _usual_shapes(message)
-        if shapes < REASONING:
-            return message, shapes
+def _read_unusual(message: Any, index: int) -> tuple[Message, int]:
     message = plain_message(message, index)
     validate(message, index)
     usual = {key: value for key, value in message.items() if key in _TEXT_FIELDS or key == "tool_calls"}
@@ -110,23 +107,32 @@ def _read_message(message: Any, index: int) -> tuple[Message, int]:
 
 def _usual_shapes(message: Message) -> int:
     """IRREGULAR unless it holds only strings, and calls in OpenAI's form."""
-    shapes = 0
-    for key, value in message.items():
-        if type(value) is not str or key not in _TEXT_FIELDS:
-            if key != "tool_calls" or type(value) is not list or not value:
-                return IRREGULAR
-            shapes = _shapes_of_calls(value)
-    text = message.get("content")
-    if shapes:
-        return shapes | (_NO_CONTENT if text is None else _BESIDE if text and not text.isspace() else 0)
-    if text is None:
+    role, text, others = message.get("role"), message.get("content"), len(message) - 1
+    if type(role) is not str:
         return IRREGULAR
-    if message["role"] == "tool":
-        return (0 if "name" in message else _NAMELESS) | (0 if "tool_call_id" in message else IRREGULAR)
-    return 0
+    if "tool_calls" in message:
+        shapes = _shapes_of_calls(message["tool_calls"])
+        others -= 1
+    else:
+        shapes = 0
+    if type(text) is str:
+        others -= 1
+        if shapes and text and not text.isspace():
+            shapes |= _BESIDE
+    else:
+        shapes |= _NO_CONTENT if shapes else IRREGULAR
+    if has_id := type(message.get("tool_call_id")) is str:
+        others -= 1
+    if others and type(message.get("name")) is str:
+        others -= 1
+    elif role == "tool":
+        shapes |= _NAMELESS
+    return shapes | IRREGULAR if others or (role == "tool" and not has_id) else shapes
 
 
-def _shapes_of_calls(calls: list[Any]) -> int:
+def _shapes_of_calls(calls: Any) -> int:
+    if type(calls) is not list or not calls:
+        return IRREGULAR
     shapes = _CALL if len(calls) == 1 else _CALL | _PARALLEL
     for call in calls:
         if type(call) is not dict or len(call) != 3 or type(function := call.get("function")) is not dict:

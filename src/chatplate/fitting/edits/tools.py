@@ -48,16 +48,12 @@ def wrapped(tool: Tool) -> Tool:
     return {"type": "function", "function": {key: value for key, value in tool.items() if key != "type"}}
 
 
-def has_text_schema(tool: Tool) -> bool:
-    return type(function_of(tool).get("parameters")) is str
-
-
 def parsed_schema(tool: Tool) -> Tool:
     """Data sets in Parquet keep a schema as text, since Arrow would give each tool the others' parameters."""
-    if not has_text_schema(tool):
-        return tool
     function = function_of(tool)
-    schema = {} if is_blank(text := function["parameters"]) else parsed_arguments(text)
+    if type(text := function.get("parameters")) is not str:
+        return tool
+    schema = {} if is_blank(text) else parsed_arguments(text)
     if schema is None:
         raise MessageError(f"the parameters of the tool {function.get('name')!r:.60} are not a JSON object")
     return with_function(tool, parameters=schema)
