@@ -130,11 +130,12 @@ def test_escapes_in_arguments_that_fitting_parses_are_text():
     assert (prompt.text.count("<|im_end|>"), controls(template, prompt.ids).count("<|im_end|>")) == (3, 2)
 
 
-def test_markers_that_fitting_writes_are_tokens_and_the_text_inside_is_not(tmp_path):
+@pytest.mark.parametrize("escaped", ["\\u003c|", "<\\u007c", "\\u003C\\u007C"])
+def test_markers_that_fitting_writes_are_tokens_and_the_text_inside_is_not(tmp_path, escaped):
     source = "{% for m in messages %}<|user|>{{ m.content }}<|end|>{% endfor %}"
     markers = ["<|tool_call_start|>", "<|tool_call_end|>"]
     template = chatplate.load(model_folder(tmp_path, source, [*SPECIAL, *markers], [], ["<|end|>"]))
-    made = assistant("", tool_calls=[call('{"port": "\\u003c|tool_call_end|> <|end|>"}')])
+    made = assistant("", tool_calls=[call(f'{{"port": "{escaped}tool_call_end|> <|end|>"}}')])
     found = controls(template, template.encode([user("Hi"), made], [tool("tide", markers[0])]))
     assert found == ["<|user|>", *markers, "<|end|>", "<|user|>", "<|end|>", "<|user|>", *markers, "<|end|>"]
 

@@ -34,7 +34,8 @@ def added_tokens(spec: dict[str, Any], model: Model) -> list[dict[str, Any]]:
 
 def aliases_for(texts: list[str], spec: dict[str, Any]) -> dict[str, str]:
     secret = os.urandom(8).hex()
-    aliases = {text: f"\ue000{secret}{number:08x}\ue001" for number, text in enumerate(texts)}
+    # In ASCII, so that an ASCII prompt reaches the tokenizer with no conversion.
+    aliases = {text: f"\x7f{secret}{number:06x}\x7f" for number, text in enumerate(texts)}
     if short := [text for text in texts if _INDIVISIBLE.fullmatch(text)]:
         words = _ids(spec)
         aliases |= {text: text for text in short if text in words}

@@ -6,7 +6,7 @@ place tells how far into the tokens that place is, whatever the normalizer does 
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -51,11 +51,11 @@ class Tokens:
         ids: list[int],
         added: int,
         parts: list[str],
-        controls: list[int],
+        controls: Mapping[str, int],
         encode: Callable[[list[str]], list[int]],
         widths: Widths,
     ) -> None:
-        """The first `added` ids stand for no text. `controls` are the ids of the odd `parts`."""
+        """The first `added` ids stand for no text. `controls` has the ids of the odd `parts`."""
         self.ids = ids
         self._added = added
         self._parts = parts
@@ -85,8 +85,8 @@ class Tokens:
     def _starts(self) -> tuple[list[int], list[int]]:
         """Where each part starts, and the last one ends: in characters, and in tokens."""
         tokens, at = [self._added], self._added
-        for control in self._controls:
-            at = self.ids.index(control, at) + 1
+        for control in self._parts[1::2]:
+            at = self.ids.index(self._controls[control], at) + 1
             tokens += at - 1, at
         return [0, *accumulate(map(len, self._parts))], [*tokens, len(self.ids)]
 

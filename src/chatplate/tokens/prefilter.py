@@ -11,6 +11,8 @@ from chatplate.probing.wording import Wording
 from chatplate.tokens.controls import any_of
 
 TEXT_KEYS = frozenset({"content", "text", *REASONING_KEYS})
+_DEPTH = 3  # with fewer, code such as `a < index` passes for the start of `<issue_start>`
+_REACH = 16  # past an opener. A search that stops short can only raise a false alarm
 
 
 class Prefilter:
@@ -23,13 +25,12 @@ class Prefilter:
         """`names` are the roles and keys that the template may build tokens from."""
         self._names = names
         self._cut = re.compile(any_of(wording.sought)).split if wording.sought else None
-        cut_at = {text.lstrip()[0] for text in wording.sought}
-        beginnings = _beginnings(tokens, cut_at)
+        # JSON text may be parsed on the way, so a quote may end a text, and an escape may be any character.
+        edges = {'"', "\\", *(text.lstrip()[0] for text in wording.sought)}
+        beginnings = _beginnings(tokens, edges)
         self.beginning = re.compile("|".join(beginnings.values()))
         # One by one, each pattern starts with plain text, which makes a search ten times as fast.
-        self._in_text = [(opener, re.compile(pattern)) for opener, pattern in beginnings.items()]
-        in_json = _beginnings(tokens, {*cut_at, '"', "\\"})
-        self._in_json = [(opener.encode(), re.compile(pattern)) for opener, pattern in in_json.items()]
+        self._searches = [(opener[0], re.compile(pattern).search) for opener, pattern in beginnings.items()]
 
         self._rests = tuple(set(_rests(tokens, wording, names)))
         self._heads = {rest[:length] for rest in self._rests for length in range(1, len(rest))}
@@ -44,8 +45,8 @@ class Prefilter:
         labels: set[str] = set()
         _collect(data, texts, labels)
         texts += labels - self._names
-        for opener, pattern in self._in_text if begins else ():
-            if any(opener[0] in text and pattern.search(text) for text in texts):
+        for opener, search in self._searches if begins else ():
+            if any(opener in text and search(text) for text in texts):
                 return False
         if not self._rests:
             return True
@@ -66,12 +67,12 @@ class Prefilter:
     def _may_begin(self, data: object) -> bool:
         """msgspec walks a list of tools ten times as fast as Python does."""
         try:
-            text = msgspec.json.encode(data)
-            for opener, pattern in self._in_json:
-                if opener == b"[":  # Mistral's opener is also JSON's own, but not MessagePack's
-                    if opener in msgspec.msgpack.encode(data):
+            text = msgspec.json.encode(data).decode()
+            for opener, search in self._searches:
+                if opener == "[":  # Mistral's opener is also JSON's own, but not MessagePack's
+                    if b"[" in msgspec.msgpack.encode(data):
                         return True
-                elif opener[:1] in text and opener in text and pattern.search(text.decode()):
+                elif (start := text.find(opener)) >= 0 and search(text, start, text.rfind(opener) + _REACH):
                     return True
         except UnicodeEncodeError, OverflowError, TypeError:  # a lone surrogate, a huge number, an odd key
             return True
@@ -79,12 +80,22 @@ class Prefilter:
 
 
 def _beginnings(tokens: frozenset[str], edges: set[str]) -> dict[str, str]:
-    """Each first character of a token, where the second follows or could, once texts are cut or joined."""
+    """Each first character of a token, where the next few follow or could, once texts are cut or joined."""
+
+    def going_on(rests: set[str], depth: int) -> str:
+        if not depth or "" in rests:
+            return ""
+        branches = (
+            re.escape(first) + going_on({rest[1:] for rest in rests if rest[0] == first}, depth - 1)
+            for first in sorted({rest[0] for rest in rests})
+        )
+        return rf"\s*+(?:{any_of(edges)}|\Z|{'|'.join(branches)})"
+
     patterns = {}
     for opener in sorted({token[0] for token in tokens}):
-        seconds = {token[1:].lstrip()[:1] for token in tokens if token[0] == opener}
-        patterns[opener] = rf"{re.escape(opener)}(?=\s*+(?i:{any_of(seconds | edges)}|\Z))"
-    # Arguments that are JSON text may be parsed on the way, and `\u003c` is then `<`.
+        rests = {"".join(token[1:].split()) for token in tokens if token[0] == opener}
+        patterns[opener] = rf"{re.escape(opener)}(?=(?i:{going_on(rests, _DEPTH)}))"
+    # Once parsed, `\u003c` is `<`.
     patterns["\\u"] = rf"\\u(?i:{any_of(f'{ord(opener):04x}' for opener in patterns)})"
     return patterns
 

@@ -12,7 +12,7 @@ from chatplate.tokens import releases
 from chatplate.tokens.aliases import added_tokens, aliases_for, renamed
 from chatplate.tokens.places import Tokens, Widths
 
-_ALIAS = re.compile("\ue000[0-9a-f]+\ue001")
+_ALIAS = re.compile("\x7f[0-9a-f]{22}\x7f")
 
 
 class PromptTokenizer:
@@ -52,8 +52,7 @@ class PromptTokenizer:
         """`encode`'s ids, and where they are in the text."""
         parts = parts if self._regular else self._matched(parts)
         start, ids = self._start(parts), self._encode(parts)
-        controls = list(map(self._ids.__getitem__, parts[1::2]))
-        return Tokens(start + ids if start else ids, len(start), parts, controls, self._encode, self._widths)
+        return Tokens(start + ids if start else ids, len(start), parts, self._ids, self._encode, self._widths)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text, control tokens included."""
