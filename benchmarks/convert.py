@@ -1,6 +1,6 @@
 """Times a conversion with its proof, and a check, against Jinja2's compiling of the same template.
 
-python -m benchmarks.convert FOLDER
+python -m benchmarks.convert FOLDER [N]    # every Nth file
 """
 
 import subprocess
@@ -28,8 +28,8 @@ def converter(source: str, target: str) -> Callable[[], None]:
     return run
 
 
-def main(folder: str) -> None:
-    paths = sorted(Path(folder).glob("*.jinja"))
+def main(folder: str, every: str = "1") -> None:
+    paths = sorted(Path(folder).glob("*.jinja"))[:: int(every)]
     environment = _compile_jinja_template("").environment
     targets = ("ollama", "localai", "jan", "jan-parts")
     times = [

@@ -2,7 +2,7 @@
 
 python -m benchmarks.rows FOLDER [--rows N]
 
-FOLDER is the corpus of templates. Every row has tools of its own, a call, a result and unseen text. Both
+FOLDER holds the corpus' Jinja templates. Every row has tools of its own, a call, a result and unseen text. Both
 sides use Qwen 2.5's template with SmolLM2's tokenizer, on every core; transformers gets TRL's copy of it, as
 it needs generation tags. chatplate's time is the whole command's, start-up and writing included.
 transformers' is `map` alone, with the rows already loaded and the tokenizer built.
@@ -17,6 +17,7 @@ import sys
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -25,6 +26,7 @@ from benchmarks.timing import duration, print_table
 from benchmarks.unseen import MODEL, new_tokenizers, texts
 
 OURS, TAGGED = "llamacpp__Qwen-Qwen2.5-7B-Instruct.jinja", "trl__qwen2_5_training.jinja"
+ROUNDS = 3
 
 
 def write_rows(path: Path, count: int, repeating: bool = False) -> Path:
@@ -82,21 +84,26 @@ def theirs(template: Path, rows: Path) -> tuple[float, float, Any]:
 def main(corpus: Path, count: int) -> None:
     with TemporaryDirectory() as scratch, new_tokenizers() as new:
         rows, output = write_rows(Path(scratch, "rows.jsonl"), count), Path(scratch, "ids.jsonl")
-        base, base_busy, expected = theirs(corpus / TAGGED, rows)
-        table = [["`datasets.map`, transformers", f"{count:,}", duration(base), duration(base_busy), ""]]
         # pip compiles what it installs. In a checkout, a first run does that.
         new.pop("PYTHONDONTWRITEBYTECODE", None)
         ours(corpus / OURS, write_rows(Path(scratch, "one.jsonl"), 1), output, new)
-        for release, env in ("0.23", os.environ), ("1.x", new):
-            seconds, busy, memory = ours(corpus / OURS, rows, output, env)
-            with output.open() as file:
-                for line, ids in zip(file, expected[:200]["input_ids"], strict=False):
-                    # A sample ends at its stop token, and transformers' text a line break later.
-                    assert json.loads(line)["input_ids"] in (ids, ids[:-1])
-            times = (
-                f"{duration(seconds)} ({base / seconds:.1f}x)",
-                f"{duration(busy)} ({base_busy / busy:.1f}x)",
-            )
+        peer, runs = [], {"0.23": [], "1.x": []}
+        for _ in range(ROUNDS):  # in turns, so that noise reaches all alike
+            *times, expected = theirs(corpus / TAGGED, rows)
+            peer.append(times)
+            for found, env in zip(runs.values(), (os.environ, new), strict=True):
+                found.append(ours(corpus / OURS, rows, output, env))
+                with output.open() as file:
+                    for line, ids in zip(file, expected[:200]["input_ids"], strict=False):
+                        # A sample ends at its stop token, and transformers' text a line break later.
+                        assert json.loads(line)["input_ids"] in (ids, ids[:-1])
+        base, base_busy = map(median, zip(*peer, strict=True))
+        table = [["`datasets.map`, transformers", f"{count:,}", duration(base), duration(base_busy), ""]]
+        for release, found in runs.items():
+            seconds, busy, memory = map(median, zip(*found, strict=True))
+            times = [
+                f"{duration(own)} ({other / own:.1f}x)" for own, other in ((seconds, base), (busy, base_busy))
+            ]
             table.append([f"chatplate, `tokenizers` {release}", f"{count:,}", *times, f"{memory} MB"])
         seconds, busy, memory = ours(corpus / OURS, write_rows(rows, 3 * count, True), output, new)
         table.append(["The same", f"{3 * count:,}", duration(seconds), duration(busy), f"{memory} MB"])
