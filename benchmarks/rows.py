@@ -2,7 +2,7 @@
 
 python -m benchmarks.rows FOLDER [--rows N]
 
-FOLDER holds the corpus' Jinja templates. Every row has tools of its own, a call, a result and unseen text. Both
+FOLDER holds .jinja files. Every row has tools of its own, a call, a result and unseen text. Both
 sides use Qwen 2.5's template with SmolLM2's tokenizer, on every core; transformers gets TRL's copy of it, as
 it needs generation tags. chatplate's time is the whole command's, start-up and writing included.
 transformers' is `map` alone, with the rows already loaded and the tokenizer built.
