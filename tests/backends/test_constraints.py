@@ -135,6 +135,34 @@ def test_a_schema_that_is_a_reference_is_held(servers, syntax):
     assert valid_calls(servers("llama", syntax), tools=tools, tool_choice=named("tide")) == ["tide"]
 
 
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+PAIR = {"type": "array", "items": [{"const": 1}, {"const": 2}], "minItems": 2, "maxItems": 2}
+WRITTEN_BY_ZOD = {
+    "pointer": {"from": {"anyOf": [{"enum": ["Oslo"]}]}, "to": {"$ref": "#/properties/from/anyOf/0"}},
+    "recursion": {"port": {"const": 1}, "next": {"type": "array", "items": {"$ref": "#"}, "maxItems": 1}},
+    "tuple": {"at": PAIR},
+    "escapes": {"code": {"type": "string", "pattern": r"^\d{2}\-[\w\.-]\s\/\+$"}},
+    "unanchored": {"port": {"enum": ["Oslo"]}, "code": {"type": "string", "maxLength": 3, "pattern": r"\S*"}},
+}
+
+
+@pytest.mark.parametrize("kind", WRITTEN_BY_ZOD)
+@pytest.mark.parametrize(
+    ("engine", "syntax"), [("llama", "json-calls"), ("llama", "tagged-arguments"), ("ollama", "json-calls")]
+)
+def test_references_and_patterns_are_held_however_they_are_spelled(servers, engine, syntax, kind):
+    tools = [tool("tide", WRITTEN_BY_ZOD[kind], strict=True, **DRAFT_7)]
+    options = {"tools": tools, "tool_choice": named("tide"), "seed": 1, "temperature": 1, "max_tokens": 2000}
+    assert valid_calls(servers(engine, syntax), **options) == ["tide"]
+
+
+def test_a_schema_that_would_crash_the_validator_is_refused(servers):
+    chain = {f"a{number}": {"$ref": f"#/$defs/a{number + 1}"} for number in range(20_000)} | {"a20000": {}}
+    form = {"type": "json_schema", "json_schema": {"schema": {"$ref": "#/$defs/a0", "$defs": chain}}}
+    with pytest.raises(openai.BadRequestError, match="response_format has more than 10,000 objects"):
+        chat(servers("llama", "talks"), False, ASK, extra_body={"response_format": form})
+
+
 def test_a_tool_that_may_be_forced_needs_a_name(servers):
     tools = [{"type": "function", "function": {"description": "The tide."}}]
     with pytest.raises(openai.BadRequestError, match=r"tools\[0\]"):

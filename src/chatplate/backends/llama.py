@@ -12,6 +12,7 @@ import msgspec
 from chatplate.backends.base import Backend, Completion, Listing, TokenLogprob, chat_body, decoded
 from chatplate.backends.connection import BackendError, Connection, refusal
 from chatplate.backends.raw import RawPrompt
+from chatplate.backends.schemas import for_llama_cpp
 from chatplate.conversation import Conversation
 from chatplate.loading import from_text
 from chatplate.model import Model
@@ -140,7 +141,7 @@ class Llama(Backend):
             repeat_penalty=options.repetition_penalty,
             logit_bias=list(bias.items()) if isinstance(bias, dict) else bias,
             n_probs=None if options.logprobs is None else max(1, options.logprobs),
-            json_schema=completion.schema,
+            json_schema=for_llama_cpp(completion.schema),
             grammar=completion.grammar,
             chat_parser=self._parser,
             id_slot=completion.slot,

@@ -11,6 +11,7 @@ import msgspec
 
 from chatplate.backends.base import Backend, Completion, Listing, TokenLogprob, chat_body, decoded
 from chatplate.backends.connection import BackendError, Connection, refusal, unsupported
+from chatplate.backends.schemas import for_llama_cpp
 from chatplate.conversation import Conversation
 from chatplate.loading import from_text
 from chatplate.model import AddedToken, Model, Vocabulary
@@ -168,7 +169,7 @@ class Ollama(Backend):
             "think": False,
             "truncate": False,
             "shift": False,
-            "format": None if completion.schema is None else completion.schema or "json",
+            "format": None if completion.schema is None else for_llama_cpp(completion.schema) or "json",
             "logprobs": options.logprobs is not None,
             "top_logprobs": options.logprobs or 0,
             "options": options.sampling(
