@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import openai
 import pytest
 
+from tests.support.bodies import PROTOCOLS
 from tests.support.calls import ASK, CLOCK, TIDE, TOOLS, WORD, chat, named, tool, valid_calls
+from tests.support.conversations import assistant
 from tests.support.models import tiny_gguf
 from tests.support.quirks import quirk_source
 from tests.support.servers import llama_router
@@ -205,6 +207,42 @@ def test_tools_and_a_response_format_work_together(servers, engine):
     message, reason, _ = chat(servers(engine, "talks"), False, ASK, **options)
     assert (json.loads(message.content), reason) == ({"port": "Oslo"}, "stop")
     assert valid_calls(servers(engine, "eager"), parallel_tool_calls=False, **options) == ["tide"]
+
+
+@pytest.mark.parametrize(
+    ("prefill", "options"),
+    [
+        ("{", {"response_format": CITY}),
+        ("<think>Hm.</think>Sure: ", {"response_format": CITY}),
+        ('<tool_call>\n{"name": "tide", "arguments": {"port": "B', {"tools": [OSLO]}),
+    ],
+)
+def test_a_prefill_cannot_begin_what_must_be_held(servers, prefill, options):
+    with pytest.raises(openai.BadRequestError, match=r"cannot be honoured.*begun"):
+        chat(servers("llama", "thinks"), True, [*ASK, assistant(prefill)], **options)
+
+
+@pytest.mark.parametrize("prefill", ["<think>Well", "<think>Well.</think>\n\n"])
+def test_reasoning_may_be_prefilled_before_an_answer_that_is_held(servers, prefill):
+    messages = [*ASK, assistant(prefill)]
+    message = chat(servers("llama", "thinks"), False, messages, response_format=CITY, temperature=0)[0]
+    assert json.loads(message.content) == {"port": "Oslo"}
+
+
+@pytest.mark.parametrize("route", PROTOCOLS)
+@pytest.mark.parametrize("syntax", ["json-calls", "tagged-arguments"])
+def test_a_schema_that_is_json_text_is_held_in_each_protocol(servers, syntax, route):
+    function = OSLO["function"] | {"parameters": json.dumps(OSLO["function"]["parameters"])}
+    tools = [{"type": "function", "function": function}]
+    body = {"model": syntax, "messages": ASK, "tools": tools, "tool_choice": "required", "max_tokens": 99}
+    said = servers("llama", syntax).client.post(route[3:], body=PROTOCOLS[route](body), cast_to=str)
+    assert re.search(r'\{"port":"Oslo"\}', re.sub(r"\\[nt]|[\\ ]", "", said))
+
+
+def test_a_chat_tool_with_an_input_schema_is_held(servers):
+    tools = [{"name": "tide", "input_schema": OSLO["function"]["parameters"]}]
+    message = chat(servers("llama", "json-calls"), False, ASK, tools=tools, tool_choice=named("tide"))[0]
+    assert json.loads(message.tool_calls[0].function.arguments) == {"port": "Oslo"}
 
 
 def test_a_tagged_string_is_the_models_own_text(servers):

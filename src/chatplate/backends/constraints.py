@@ -18,7 +18,7 @@ from chatplate.backends.stages import Batch, LimitReachedError, Stages, is_whole
 from chatplate.conversation import Request
 from chatplate.conversation.content import function_of
 from chatplate.conversation.request import ToolChoice
-from chatplate.fitting.edits.tools import parsed_schema
+from chatplate.fitting.edits.tools import parsed_schema, schema_of
 from chatplate.prompt import Prompt
 from chatplate.replies import ReplyParser
 from chatplate.replies.events import Arguments, CallStart, Event, Text
@@ -64,6 +64,8 @@ class ConstrainedReply:
         self._calls = 0
 
     async def batches(self) -> AsyncGenerator[Batch]:
+        if self._prompt.request.continue_final_message:
+            await asyncio.to_thread(self._check_prefill)
         is_free = self._takes_text or self._may_reason() or (self._names and not self._must_call)
         while True:
             start, self._found = len(self._said), None
@@ -84,6 +86,14 @@ class ConstrainedReply:
             if not (self._calls and self._choice.parallel and self._syntax.parallel):
                 return
             is_free = True
+
+    def _check_prefill(self) -> None:
+        """An engine holds a value only from its start."""
+        parser = self._prompt.parser()
+        if any(type(event) is CallStart for event in parser.end()):
+            raise unsupported("tool_choice", "a call that the prefill has begun cannot be held to its tool")
+        if self._answer_schema and parser.in_answer and not self._must_call:
+            raise unsupported("response_format", "the final assistant message has already begun the answer")
 
     async def _parser(self) -> ReplyParser:
         """One that has read the reply so far, and any prefill, which can be megabytes."""
@@ -221,7 +231,7 @@ class ConstrainedReply:
         return str(schema.check("".join([text async for text in texts])))
 
     def _schema(self, name: str) -> Schema:
-        given = self._tools[name].get("parameters") or {"properties": {}}
+        given = schema_of(self._tools[name]) or {"properties": {}}
         field = f"tools[{list(self._tools).index(name)}].function.parameters"
         try:
             return Schema(_ANY_OBJECT | given if isinstance(given, dict) else given, field)

@@ -66,6 +66,11 @@ class ReplyParser:
         return self._place is not self._grammar.content
 
     @property
+    def in_answer(self) -> bool:
+        """Whether the reply so far has begun its final answer."""
+        return self._is_in_answer
+
+    @property
     def answer_opening(self) -> str:
         """What to add to the reply so far, so that the next text is the final answer."""
         boundaries = self._grammar.boundaries

@@ -142,7 +142,8 @@ def _image(source: Json) -> Json:
 def _tool(tool: Json) -> Json:
     if (kind := tool.get("type")) not in (None, "custom"):
         raise fault("type", f"{kind!r:.60} is not supported; only tools with an input_schema are")
-    schema, examples = required(tool, "input_schema", dict), optional(tool, "input_examples", list)
+    examples = optional(tool, "input_examples", list)
+    schema = required(tool, "input_schema", dict if examples else (dict, str))
     return function_tool(tool, {**schema, "examples": examples} if examples else schema)
 
 

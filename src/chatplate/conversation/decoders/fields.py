@@ -101,7 +101,7 @@ def tool_call(id: str, name: str, arguments: Any) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def function_tool(tool: Body, parameters: Json | None) -> Json:
+def function_tool(tool: Body, parameters: Json | str | None) -> Json:
     """In chat's form and usual order, since templates print the whole object."""
     function = {"name": required(tool, "name", str)}
     if (description := optional(tool, "description", str)) is not None:

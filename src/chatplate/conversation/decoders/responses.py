@@ -129,4 +129,4 @@ def _part(part: Json) -> Json:
 
 def _tool(tool: Json) -> Json:
     require_function(tool)
-    return function_tool(tool, optional(tool, "parameters", dict))
+    return function_tool(tool, optional(tool, "parameters", (dict, str)))
