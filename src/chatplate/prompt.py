@@ -142,10 +142,14 @@ class Prompt:
     @cached_property
     def spans(self) -> list[Span]:
         """All the ids, in runs. An assistant's is all that it would have sampled; others' are their text."""
-        chats = self.conversation.messages, self.fitted.given.messages
-        return spans_of(self.tokens, owned_text(self.text, self.texts, self.replies, self.origins, *chats))
+        return spans_of(self.tokens, self.owned())
 
     # Where things are in the text.
+
+    def owned(self) -> list[Stretch]:
+        """The characters of each of the caller's messages, under its index."""
+        chats = self.conversation.messages, self.fitted.given.messages
+        return list(owned_text(self.text, self.texts, self.replies, self.origins, *chats))
 
     @cached_property
     def texts(self) -> list[Stretch]:

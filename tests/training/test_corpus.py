@@ -235,3 +235,29 @@ def test_a_turn_is_trained_as_its_model_writes_it(models, name, answer, ending):
     template = models[f"llamacpp__{name}"]
     [sample] = template.samples([user("Q"), answer])
     assert shown(template, sample.ids, sample.mask).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        (
+            "deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+            "R\n</think>\n\nA<｜tool▁calls▁begin｜>",
+            "B<｜end▁of▁sentence｜>",
+        ),
+        ("google-gemma-4-31B-it", "<|channel>thought\nR\n<channel|><|tool_call>", "B<turn|>"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "A[TOOL_CALLS]", "B</s>"),
+    ],
+)
+def test_a_turn_with_reasoning_text_and_a_call_and_the_answer_after_it(models, name, first, second):
+    template, (messages, tools) = models[f"llamacpp__{name}"], CONVERSATIONS["data"]
+    chat = [
+        messages[0],
+        messages[1] | {"content": "A", "reasoning_content": "R"},
+        messages[2],
+        assistant("B"),
+    ]
+    one, other = template.samples(chat, tools)
+    assert trained(template, one.ids, one.mask)[0].startswith(first)
+    assert other.text.startswith(template.render(chat[:3], tools))
+    assert trained(template, other.ids, other.mask) == [second]

@@ -260,3 +260,55 @@ def test_text_beside_a_call_is_trained_as_reasoning_where_the_template_takes_it_
     assert second.text.startswith(template.render([*exchange, user("Q")], TOOLS) + aside)
     with pytest.raises(chatplate.MessageError, match=r"messages\[1\].*beside this call.*samples"):
         template.encode_with_mask(exchange, TOOLS)
+
+
+def test_a_run_of_calls_that_a_user_cuts_short_has_its_text_as_reasoning_too():
+    chat = [user("Q"), {**CALL, "content": parts("Let me look.")}, result("1.8 m"), *CHAT[2:]]
+    [aside], _ = turns(shared("channels"), chat, TOOLS)
+    assert aside.startswith("<|channel|>analysis<|message|>Let me look.<|end|>")
+
+
+def samples_on(folder, source, chat, tools=None):
+    template = chatplate.load(model_folder(folder, source, ["<s>", "</s>", "<|go|>"], [], ["</s>"]))
+    return [shown(template, one.ids, one.mask) for one in template.samples(chat, tools)]
+
+
+def test_tools_that_go_before_any_question_equal_to_the_last_are_seen_to_move(tmp_path):
+    source = (
+        "{% set last = messages | selectattr('role', 'eq', 'user') | list | last %}{% for m in messages %}"
+        "{{ tools | tojson if tools and m == last }}<|go|>{{ m.role }}:{{ m.content }}"
+        "{{ m.tool_calls | tojson if m.tool_calls }}</s>{% endfor %}"
+        "{{ '<|go|>assistant:' if add_generation_prompt }}"
+    )
+    first, second = samples_on(tmp_path, source, CHAT, TOOLS)
+    assert first.endswith("}]<|go|>user:Q1</s><|go|>assistant:⟦A1</s>⟧")
+    assert second.endswith("}]<|go|>user:Q2</s><|go|>assistant:⟦A2</s>⟧")
+
+
+def test_a_turn_follows_the_prompt_that_its_own_history_is_fitted_to(tmp_path):
+    source = (
+        "{% for m in messages %}{% if (m.role == 'user') != (loop.index is odd) %}"
+        "{{ raise_exception('Alternate.') }}{% endif %}<|go|>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
+        "{{ '<|go|>assistant:' if add_generation_prompt }}"
+    )
+    chat = [user("Q"), system("Rules"), assistant("A")]
+    expected = "<|go|>user:Q</s><|go|>system:Rules</s><|go|>assistant:⟦A</s>⟧"
+    assert samples_on(tmp_path, source, chat) == [expected]
+    [sample] = chatplate.load(tmp_path).samples(chat)
+    decode = sample.encoder.tokenizer.decode
+    own = {span.message: decode(sample.ids[span.start : span.end]) for span in sample.spans}
+    assert [own[0], own[1], own[2]] == ["Q", "Rules", "A</s>"]
+
+
+def test_an_empty_answer_that_the_template_skips_teaches_the_model_to_stop(tmp_path):
+    source = "{% for m in messages if m.content %}<|go|>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
+    source += "{{ '<|go|>assistant:' if add_generation_prompt }}"
+    assert samples_on(tmp_path, source, [user("Q"), assistant("")]) == [
+        "<|go|>user:Q</s><|go|>assistant:⟦</s>⟧"
+    ]
+
+
+def test_reasoning_is_reported_where_a_turn_is_parted_and_the_template_has_no_place_for_it():
+    chat = [user("Q"), {**CALL, "content": "Let me look.", "reasoning_content": "Why"}]
+    [sample] = shared("moving-tools").samples(chat, TOOLS)
+    assert ("reasoning-dropped", 1) in [change[:2] for change in sample.changes]

@@ -25,17 +25,18 @@ def parted_reasoning(prompt: Prompt, chosen: list[int]) -> int | None:
 
 
 def rounds(prompt: Prompt, chosen: list[int]) -> Iterator[Prompt]:
-    """The conversation up to each answer. Only the turns since the answer before are to be trained."""
+    """The conversation up to the end of each run of calls. Only that run and its answer are to be trained."""
     given = prompt.fitted.given
     wanted = {index for position in chosen for index in prompt.origins[position]}
     history = [{**m, "train": False} if m["role"] == "assistant" else m for m in given.messages]
     turns: list[int] = []
-    for index, message in enumerate(given.messages[: max(wanted) + 1]):
+    for index, message in enumerate(given.messages):
         turns += [index] * (index in wanted)
-        is_answer = message["role"] == "assistant" and not message.get("tool_calls")
-        if turns and (is_answer or index == max(wanted)):
-            messages = [given.messages[n] if n in turns else history[n] for n in range(index + 1)]
-            messages[: index + (not is_answer)] = text_as_reasoning(messages[: index + (not is_answer)])
+        goes_on = message["role"] == "tool" or message.get("tool_calls")
+        if turns and (not goes_on or index == max(wanted)):
+            messages = [given.messages[n] if n in turns else history[n] for n in range(turns[-1] + 1)]
+            end = len(messages) - (not messages[-1].get("tool_calls"))
+            messages[:end] = text_as_reasoning(messages[:end])
             yield prompt.variant.prompt(
                 replace(prompt.request, messages=messages, tools=given.tools, documents=given.documents)
             )

@@ -1,19 +1,21 @@
 """One turn as the model would have sampled it: the prompt that it would have had, and then its reply."""
 
+from chatplate.conversation import with_reasoning
 from chatplate.errors import RefusalError, TemplateError
+from chatplate.fitting import Fitted
 from chatplate.fitting.locating import reasoning_of
 from chatplate.probing.alignment import markers_in
 from chatplate.probing.reasoning import ReasoningFormat
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
-from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, until
+from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, prompt_for, until
 
 
 def as_sampled(prompt: Prompt, position: int) -> Splice:
     """Mostly, the template's text for the turn starts with that prompt. If not, the two are joined."""
     later = joined_calls(prompt, position)
     count = (later if later and prompt.format.turn.goes_on else position) + 1
-    asked, done = _renderings(prompt, position, count)
+    asked, done = _renderings(_reasoning_first(prompt, position, later, count), position, count)
     reply = _reply_at(done, position)
     if count > position + 1:
         reply = _reply_at(done, count - 1)._replace(
@@ -30,7 +32,7 @@ def as_sampled(prompt: Prompt, position: int) -> Splice:
     elif done.text.startswith(asked.text) and len(asked.text) <= reply.text_end and not dropped:
         before, written = cut(done, 0, len(asked.text)), [cut(done, len(asked.text), end)]
     else:
-        own = reply._replace(start=_past_asides(asked, done, reply), end=end)
+        own = reply._replace(start=_past_asides(done, reply), end=end)
         before, written = cut(asked), [cut(done, own.start, end)]
         if reasoning:
             before, written = _with_reasoning(asked, done, own, reasoning, dropped)
@@ -40,10 +42,11 @@ def as_sampled(prompt: Prompt, position: int) -> Splice:
         reply = _reply_at(done, later)
         start = max(reply.start, done.text.find(prompt.call_syntax.marker, reply.start, reply.end))
         written.append(cut(done, start, reply.text_end if reply.missing else reply.end))
-    written.append(Part(reply.missing))
+    is_skipped = not any(part.text for part in written)  # an empty answer, where the model would just stop
+    written.append(Part(prompt.format.turn.answer_close if is_skipped else reply.missing))
 
     start, end = len(before.text), len(before.text) + sum(len(part.text) for part in written)
-    has_stop = not reply.missing and prompt.calls_after(count - 1) is None
+    has_stop = not (reply.missing or is_skipped) and prompt.calls_after(count - 1) is None
     rest = [cut(done, reply.end)] if asked and has_stop else []
     return Splice(prompt, count, [before, *written, *rest], [Reply(start, end, position, start, end)])
 
@@ -61,12 +64,34 @@ def _reply_at(prompt: Prompt, position: int) -> Reply:
     return next(reply for reply in reversed(prompt.replies) if reply.message == position)
 
 
-def _past_asides(asked: Prompt, done: Prompt, reply: Reply) -> int:
+def _reasoning_first(prompt: Prompt, position: int, later: int | None, count: int) -> Prompt:
+    """Fitting leaves a parted turn's reasoning with its calls, but the model writes it before the text."""
+    chat, fitted = prompt.conversation, prompt.fitted
+    if not (later and later >= count and (reasoning := chat.messages[later].get("reasoning_content"))):
+        return prompt
+    messages = chat.messages.copy()
+    messages[position] = with_reasoning(messages[position], reasoning)
+    moved = Prompt(
+        prompt.variant,
+        prompt.request,
+        Fitted(prompt.text, chat.with_messages(messages), fitted.given, fitted.steps),
+    )
+    moved.origins = prompt.origins
+    return moved
+
+
+def _past_asides(done: Prompt, reply: Reply) -> int:
     """Gemma 4 writes the text beside a call after the call's result, where it looks like the next reply's."""
-    earlier = (m for m in reversed(asked.conversation.messages) if m.get("role") == "assistant")
-    aside = str(next(earlier, {}).get("content") or "").strip()
-    is_repeated = asked.text.rfind(aside) > asked.text.rfind(asked.format.turn.header_after_result.text)
-    return reply.start + len(aside) * (is_repeated and done.text.startswith(aside, reply.start))
+    earlier = (
+        m for m in reversed(done.conversation.messages[: reply.message]) if m.get("role") == "assistant"
+    )
+    last = next(earlier, {})
+    texts = done.texts if last.get("content") else ()
+    ends = [end for start, end, owner in texts if reply.start <= start < reply.end and owner != reply.message]
+    if not ends:
+        return reply.start
+    rest = done.text[ends[-1] :].lstrip().removeprefix(done.format.turn.end).lstrip()
+    return len(done.text) - len(rest)
 
 
 def _renderings(prompt: Prompt, position: int, count: int) -> tuple[Prompt | None, Prompt]:
@@ -74,7 +99,9 @@ def _renderings(prompt: Prompt, position: int, count: int) -> tuple[Prompt | Non
     try:
         if position == 0:
             return None, until(prompt, count, False)
-        asked, done = until(prompt, position, True), until(prompt, count, False)
+        asked, done = prompt_for(prompt, position), until(prompt, count, False)
+        if asked.text.startswith(done.text) and done.conversation.messages[position].get("content"):
+            return None, prompt  # YandexGPT leaves out an answer that ends the chat
         reasoning, chat = prompt.format.reasoning, prompt.conversation
         if not (reasoning and (switch := reasoning.switch)) or switch.variable in (chat.variables or ()):
             return asked, done
@@ -86,7 +113,7 @@ def _renderings(prompt: Prompt, position: int, count: int) -> tuple[Prompt | Non
             return asked, done
         # The default prompt could not have led to this turn, so reasoning was switched the other way.
         variables = {switch.variable: switch.on is thinks}
-        return until(prompt, position, True, variables), until(prompt, count, False, variables)
+        return prompt_for(prompt, position, variables), until(prompt, count, False, variables)
     except TemplateError as error:
         if type(error) not in (TemplateError, RefusalError):
             raise

@@ -6,7 +6,7 @@ with the token that stops it.
 
 import warnings
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 from weakref import WeakKeyDictionary
 
 from chatplate.conversation import Message, Request
@@ -125,8 +125,9 @@ def _turn_by_turn(prompt: Prompt, chosen: list[int]) -> list[Prompt]:
         kind = host and _kind(messages, position, host.trained[-1].message, host.trained[0].message)
         if host and kind in kept and len(host.trained) >= _CHECKED_TURNS:
             located = located or {reply.message: reply for reply in host.replies}
-            reply = prompt.taught(located[position])
-            if not (reply.missing or (prompt.format.reasoning and dropped_reasoning(host, reply))):
+            reply = located.get(position)
+            reply = reply and prompt.taught(reply)
+            if reply and not (reply.missing or (prompt.format.reasoning and dropped_reasoning(host, reply))):
                 host.trained.append(reply)
                 continue
         turn = as_sampled(prompt, position)
@@ -157,6 +158,8 @@ def _keeps_history(prompt: Prompt) -> bool:
         return False
     if not _USUAL_ORDER.issuperset(pairwise(roles)) or not all(prompt.origins):
         return False
+    if any(message["role"] in ("system", "developer") for message in prompt.fitted.given.messages[1:]):
+        return False  # fitting may have moved it into a turn that came before
     reasons = False
     has_tags = prompt.encoder.tracer.is_sought_in
     for message in chat.messages:
@@ -173,12 +176,17 @@ def _keeps_history(prompt: Prompt) -> bool:
 
 
 def _probe_keeping(variant: Variant, system: bool, tools: bool, calls: bool, reasons: bool) -> bool:
-    def answer(message: Message, number: int) -> dict[str, Any]:
-        return {**message, "reasoning_content": sentinel(number)} if reasons and number % 3 else message
+    def varied(message: Message, number: int) -> Message:
+        if (
+            message["role"] == "user"
+        ):  # Mistral Nemo writes the tools before any question that equals the last
+            return {**message, "content": sentinel(number)}
+        thinks = reasons and number % 3 and message["role"] == "assistant"
+        return {**message, "reasoning_content": sentinel(number)} if thinks else message
 
     work = [calling(1), *results(1), calling(2, content=sentinel(1)), *results(2)] if calls else []
     chat = [*sample_chat("S" * system), ASKING, ANSWERING, ASKING, *work, ANSWERING, ASKING, *work, ANSWERING]
-    chat = [answer(m, n) if m["role"] == "assistant" else m for n, m in enumerate(chat, 2)]
+    chat = [varied(message, number) for number, message in enumerate(chat, 2)]
     try:
         prompt = variant.prompt(Request(chat, TOOLS if tools else None))
         found = [*_turn_by_turn(prompt, _chosen(prompt, "all")), sequence(prompt)]

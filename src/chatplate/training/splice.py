@@ -2,12 +2,15 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from chatplate.conversation import Request
+from chatplate.errors import MessageError
 from chatplate.fitting import Change, Fitted
 from chatplate.fitting.locating import is_written, reasoning_of
 from chatplate.prompt import Prompt
@@ -40,6 +43,17 @@ def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, An
     shorter = Prompt(prompt.variant, prompt.request, fitted)
     shorter.origins = prompt.origins
     return shorter
+
+
+def prompt_for(prompt: Prompt, position: int, variables: Mapping[str, Any] | None = None) -> Prompt:
+    """What the model would have been sent for this turn. Alone, those messages may be fitted another way."""
+    given, index = prompt.fitted.given, prompt.origins[position][0]
+    if prompt.request.fit and index and not any(index in earlier for earlier in prompt.origins[:position]):
+        settings = given.tools, given.documents, {**(given.variables or {}), **(variables or {})} or None
+        request = Request(given.messages[:index], *settings, True, trusted=prompt.request.trusted)
+        with suppress(MessageError):
+            return prompt.variant.prompt(request)
+    return until(prompt, position, True, variables)
 
 
 def dropped_reasoning(prompt: Prompt, reply: Reply) -> list[str]:
@@ -76,7 +90,8 @@ class Splice(Prompt):
         last = max(max(origins, default=0) for origins in self.origins[: len(self.conversation.messages)])
         changes = [change for change in self._whole.changes if (change.index or 0) <= last]
         if any(change.rule == "reasoning-dropped" for change in changes):
-            lost = {self.origins[r.message][0] for r in self.trained if dropped_reasoning(self, r)}
+            turns = [r._replace(message=self.calls_after(r.message) or r.message) for r in self.trained]
+            lost = {self.origins[r.message][0] for r in turns if dropped_reasoning(self, r)}
             changes = [c for c in changes if c.rule != "reasoning-dropped" or c.index in lost]
         return tuple(changes)
 
@@ -104,12 +119,25 @@ class Splice(Prompt):
                 texts.append(Stretch(at, at + len(text), message))
         return texts
 
+    def owned(self) -> list[Stretch]:
+        turns = [Stretch(reply.start, reply.end, self.origins[reply.message][0]) for reply in self.trained]
+        trained = {turn.message for turn in turns}
+        owned = {source: source.owned() for source in {part.source for _, part in self._parts} if source}
+        return turns + [
+            Stretch(at + max(first - start, 0), at + min(last - start, len(text)), index)
+            for at, (text, source, start, _) in self._parts
+            for first, last, index in (owned[source] if source else ())
+            if index not in trained and first < start + len(text) and last > start
+        ]
+
     @cached_property
     def replies(self) -> list[Reply]:
+        """Not those of a part that was fitted into other messages, as their positions mean nothing here."""
         found = {
             reply.message: reply.moved(at - start)
             for at, (text, source, start, _) in self._parts
-            for reply in (_within(source.replies, start, len(text)) if source else ())
+            if source and source.origins == self.origins[: len(source.origins)]
+            for reply in _within(source.replies, start, len(text))
         }
         return sorted((found | {reply.message: reply for reply in self.trained}).values())
 

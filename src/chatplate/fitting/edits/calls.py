@@ -11,7 +11,7 @@ from typing import Any
 from chatplate.conversation import REASONING_KEYS, Message, with_reasoning
 from chatplate.conversation.content import function_of, is_blank, joined, with_function
 from chatplate.conversation.plain import MAX_DEPTH, is_plain
-from chatplate.fitting.edits.contents import data_as_json, without
+from chatplate.fitting.edits.contents import data_as_json, parts_as_string, without
 
 type Call = dict[str, Any]
 _ID_LENGTH = 9
@@ -236,6 +236,7 @@ def text_as_reasoning(messages: list[Message]) -> list[Message]:
         message = turns[index]
         if message["role"] != "tool" and not message.get("tool_calls"):
             break
+        message = parts_as_string("assistant", message)
         if _has_text_and_calls(message) and type(text := message["content"]) is str:
             turns[index] = with_reasoning(
                 {**message, "content": ""}, joined([message.get("reasoning_content"), text])
