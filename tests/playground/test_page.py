@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import answers, free_port, post, program, running
@@ -314,3 +315,24 @@ def test_no_text_makes_it_read_a_file(url, tmp_path):
             f"{url}api/preview", {"files": {"t": text}, "conversation": '[{"role": "user", "content": "Hi"}]'}
         )
         assert "secret Hi" not in "".join(text for text, _ in answer.get("segments", ()))
+
+
+def test_apply_repairs_the_template_for_tools_in_its_own_file(opened, tmp_path):
+    files = {"chat_template.jinja": DEAF, "additional_chat_templates/tool_use.jinja": HARBOUR}
+    write_files(tmp_path, files | {"tokenizer_config.json": "{}"})
+    page = opened(tmp_path)
+    page.get_by_role("tab", name="Fix").click()
+    page.get_by_role("button", name="Apply").click()
+    assert editor(page).input_value().endswith(DEAF)
+    page.get_by_label("File", exact=True).select_option("tool_use.jinja")
+    assert editor(page).input_value().startswith("{#- Repaired")
+    assert HARBOUR in editor(page).input_value()
+
+
+def test_apply_never_puts_jinja_in_a_configs_place(opened, tmp_path):
+    config = {"name": "m", "template": {"jinja_template": True, "chat_message": DEAF}}
+    (file := tmp_path / "m.yaml").write_text(yaml.safe_dump(config))
+    page = opened(file)
+    page.get_by_role("tab", name="Fix").click()
+    expect(page.locator("#fix pre")).to_contain_text("Repaired by")
+    expect(page.get_by_role("button", name="Apply")).to_be_disabled()

@@ -114,16 +114,23 @@ class Session:
         return _converted(chatplate.convert(self._template(work), work.target, lossy=True))
 
     def fix(self, work: Work) -> Answer:
+        """`files` are those that Apply changes: none, unless each template is a Jinja file of its own."""
         name, text = next(iter(work.files.items()))
+        holders = {text: name for name, text in reversed(work.files.items())}
         try:
             template = self._template(work)
         except TemplateError:
             if (meant := as_meant(text, name, self._workspace.model)) is None:
                 raise
-            template = meant
+            template, holders = meant, {meant.script.source: name}
         fixed = chatplate.fix(template, work.training)
-        lines = difflib.unified_diff(text.splitlines(), fixed.text.splitlines(), lineterm="", n=2)
-        return {**_converted(fixed), "diff": list(lines)[2:], "applies": template.script.dialect == "jinja"}
+        scripts = [template.script, *filter(None, [template.tool_script])]
+        if any(script.dialect != "jinja" or script.source not in holders for script in scripts):
+            return _converted(fixed)
+        apart = chatplate.fix(template, work.training, target="hf") if scripts[1:] else fixed
+        files = {holders[one.source]: new for one, new in zip(scripts, apart.files.values(), strict=True)}
+        diff = [line for name, new in files.items() for line in _diff(work.files[name], new)]
+        return {**_converted(fixed), "diff": diff, "files": files}
 
     def _template(self, work: Work) -> Template:
         tokens = tuple(item for item in work.tokens.items() if item[1])
@@ -163,6 +170,10 @@ def _value(text: str) -> Any:
         return parse_json(text, "")
     except SourceError:
         return text
+
+
+def _diff(old: str, new: str) -> list[str]:
+    return list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2))[2:]
 
 
 def _converted(conversion: Conversion) -> Answer:

@@ -163,7 +163,7 @@ function showFindings({ findings }, holder) {
 
 const diffLine = (line) => element("span", { "+": "added", "-": "removed", "@": "aside" }[line[0]] ?? "", `${line}\n`);
 
-function showConversion({ error, file, text, proof, notes, diff, applies }, holder) {
+function showConversion({ error, file, text, proof, notes, diff, files }, holder) {
   if (error) return;
   const exact = proof.filter((one) => one.status === "exact").map((one) => one.area);
   const outcome = ({ area, status, detail, diff: lines }) =>
@@ -177,8 +177,8 @@ function showConversion({ error, file, text, proof, notes, diff, applies }, hold
   holder.querySelector("pre").replaceChildren(...(diff ? diff.map(diffLine) : [text]));
   offerCopy(holder.querySelector(".copy"), text);
   Object.assign(holder.querySelector(".download"), { disabled: false, textContent: `Download ${file}`, onclick: () => download(file, text) });
-  const apply = () => replaceWork("apply the fix", { files: { ...work.files, [Object.keys(work.files)[0]]: text } });
-  if (diff) Object.assign(holder.querySelector(".apply"), { disabled: !(applies && diff.length), onclick: apply });
+  const apply = () => replaceWork("apply the fix", { files: { ...work.files, ...files } });
+  if (diff) Object.assign(holder.querySelector(".apply"), { disabled: !diff.length, onclick: apply });
 }
 
 function showMask({ samples }, holder) {
