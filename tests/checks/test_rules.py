@@ -270,3 +270,20 @@ def test_against_ollama_which_drops_smollm2s_default_system_prompt(ollama, smoll
         in differences(smollm2_gguf, ollama.url, "--engine-model", "plain")[0]
     )
     assert differences(smollm2_gguf, ollama.url, "--engine-model", "proved") == []
+
+
+def test_system_text_that_is_lost_after_a_result_is_found():
+    source = (
+        "{{ tools | tojson if tools }}"
+        "{% for m in messages if m.role != 'system' or messages[-1].role != 'tool' %}"
+        "<|{{ m.role }}|>{{ m.content }}{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
+        "<|end|>{% endfor %}"
+    )
+    (finding,) = (one for one in chatplate.check(chatplate.Template(source)) if one.rule == "dropped-message")
+    assert [message["role"] for message in finding.conversation] == ["system", "user", "assistant", "tool"]
+
+
+def test_an_engines_model_needs_the_engine():
+    done = CliRunner().invoke(main, ["check", "chatml", "--engine-model", "mine"])
+    assert done.exit_code == 2
+    assert "--against" in done.stderr

@@ -16,27 +16,37 @@ from chatplate.fitting import PROBES, Fault
 from chatplate.fitting.faults import Checker
 from chatplate.template import Template
 
+_PROBES = {probe.name: probe for probe in PROBES}
+_TOOLS = _PROBES["tools"].tools
+_ASKING, _CALL, _RESULT = _PROBES["tool"].messages
+_LATER_CALL = {**_PROBES["parallel-calls"].messages[1], "content": "Now the other."}
+_LATER_CALL["tool_calls"] = _LATER_CALL["tool_calls"][1:]
+# Fitting's probes each have one shape in one place. The others here show what is dropped by position:
+# Mistral Nemo keeps system text only if the user speaks last, and DeepSeek V3 text beside its first call.
+_MESSAGES = {name: probe.messages for name, probe in _PROBES.items()} | {
+    "system-with-tools": _PROBES["system"].messages,
+    "system-before-result": [*_PROBES["system"].messages, _CALL, _RESULT],
+    "text-beside-later-call": [_ASKING, _CALL, _RESULT, _LATER_CALL, _PROBES["parallel-calls"].messages[-1]],
+}
+_CALLS = ("tools", "tool")
+
 
 class Shape(NamedTuple):
-    name: str  # of fitting's probe, whose conversation shows it
+    name: str
     title: str
     needs: tuple[str, ...] = ()  # shapes within it, whose faults it would only repeat
     api_only: bool = False  # clients of OpenAI's API send it, but transformers documents another form
 
     @property
     def chat(self) -> Conversation:
-        probe = next(probe for probe in PROBES if probe.name == self.name)
-        messages = probe.messages
+        messages = _MESSAGES[self.name]
         if messages[-1]["role"] == "assistant":  # a call: clients send it back with its result
             messages = [*messages, _RESULT]
         if self.name == "call-without-content":
             messages = [{**m, "content": m.get("content")} for m in messages]
-        return Conversation(messages, _TOOLS if "tools" in self.needs else probe.tools, None, None, True)
+        tools = _TOOLS if "tools" in (self.name, *self.needs) else None
+        return Conversation(messages, tools, None, None, True)
 
-
-_TOOLS = next(probe.tools for probe in PROBES if probe.name == "tools")
-_RESULT = next(probe.messages[-1] for probe in PROBES if probe.name == "tool")
-_CALLS = ("tools", "tool")
 
 SHAPES = (
     Shape("user", "a user's message"),
@@ -52,6 +62,7 @@ SHAPES = (
     Shape("late-system", "a system message later in the chat", ("system", "assistant")),
     Shape("system-system", "a second system message", ("system",)),
     Shape("tools", "a request with tools", ("user",)),
+    Shape("system-with-tools", "a system message in a request with tools", ("tools", "system")),
     Shape("tool", "a tool call and its result", ("tools", "assistant")),
     Shape("call-without-content", "a tool call whose content is null", _CALLS, True),
     Shape("string-arguments", "a tool call's arguments as a JSON string", _CALLS, True),
@@ -59,6 +70,13 @@ SHAPES = (
     Shape("long-call-id", "a call id as long as OpenAI's", _CALLS),
     Shape("parallel-calls", "two tool calls in one turn", _CALLS),
     Shape("text-beside-call", "text beside a tool call", _CALLS),
+    Shape("text-beside-later-call", "text beside a later tool call", (*_CALLS, "text-beside-call")),
+    Shape(
+        "system-before-result",
+        "a system message in a chat that ends with a result",
+        (*_CALLS, "system", "system-with-tools"),
+    ),
+    Shape("user-after-result", "a user's message straight after a result", _CALLS),
 )
 _ESSENTIAL = ("user", "assistant", "tools", "tool")
 
@@ -127,7 +145,7 @@ def _harm(failure: Failure) -> tuple[str, str]:
         return rule, f"it crashes on {{}}: {fault.subject}"
     role = chat.messages[fault.index or 0]["role"]
     part = "the arguments" if "arguments" in fault.subject else "the content"
-    if fault.kind == "dropped" and shape.needs == _CALLS and "tool_calls" in fault.subject:
+    if fault.kind == "dropped" and "tool" in shape.needs and "tool_calls" in fault.subject:
         return "dropped-message", "given {}, it silently drops a call or its name"
     if fault.kind == "dropped" and shape.name in ("tools", "tool", "user-user", "assistant-assistant"):
         lost = "a result" if role == "tool" else "a call" if "tool_calls" in fault.subject else "a message"

@@ -60,6 +60,8 @@ def command(
 
     A SOURCE is a GGUF, a model folder, a Hub id, a template or config file, or a built-in's name.
     """
+    if options["engine_model"] and not options["against"]:
+        raise click.UsageError("--engine-model needs --against")
     log = logging.getLogger("chatplate")
     log.addFilter(_is_no_finding)
     click.get_current_context().call_on_close(lambda: log.removeFilter(_is_no_finding))
