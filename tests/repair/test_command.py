@@ -59,8 +59,25 @@ def test_what_cannot_be_fixed_gets_one_error(tmp_path):
     for arguments, cause in {
         (file,): "never closed",
         (model,): "has no chat template",
+        ("{{ persona + '' }}{{ messages[0].content }}",): "renders no chat",
         ("chatml", "-o", tmp_path / "x.gguf"): "is not a GGUF file",
     }.items():
         done = run(*arguments)
         assert (done.exit_code, done.stdout) == (1, "")
         assert cause in done.stderr
+
+
+def test_jinja_is_never_written_over_a_config(tmp_path):
+    configs = {
+        "Modelfile": 'FROM ./m.gguf\nTEMPLATE "Q: {{ .Prompt }} A:"\n',
+        "tokenizer_config.json": json.dumps({"chat_template": quirk_source("no-system")}),
+    }
+    for name, text in configs.items():
+        (file := tmp_path / name).write_text(text)
+        done = run(file, "-o", file, "--force")
+        assert (done.exit_code, file.read_text()) == (2, text)
+        assert "fix writes Jinja" in done.stderr
+
+
+def test_a_dash_is_standard_output():
+    assert run(quirk_folder("no-system"), "-o", "-").stdout.startswith("{#- Repaired")

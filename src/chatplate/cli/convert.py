@@ -12,7 +12,7 @@ lazy from rich import progress
 lazy from rich.console import Console
 
 from chatplate.cli.escaping import printable
-from chatplate.cli.options import source_options
+from chatplate.cli.options import output_option, source_options
 from chatplate.conversion import TARGETS, Conversion, convert
 from chatplate.files import utf8
 from chatplate.loading import load
@@ -46,7 +46,7 @@ Examples:
     metavar="TARGET",
     help=f"One of: {', '.join(TARGETS)}.",
 )
-@click.option("-o", "--output", metavar="PATH", help="Write to this file or folder.")
+@output_option("Write to this file or folder.")
 @click.option("--force", is_flag=True, help="Replace what is at the output.")
 @click.option("--lossy", is_flag=True, help="Write it even if the prompts of basic chat would change.")
 @click.option("--base", metavar="MODEL", help="The model that a Modelfile or a LocalAI config names.")

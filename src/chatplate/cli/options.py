@@ -35,6 +35,17 @@ def source_options(command: Command) -> Command:
     return run
 
 
+def output_option(help: str) -> Callable[[Command], Command]:
+    """Gives `output`, which is None for standard output."""
+    return click.option(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help=help,
+        callback=lambda _, __, path: None if path == "-" else path,
+    )
+
+
 def template_source(command: Command) -> Command:
     """Adds SOURCE and its options, and calls `command` with the loaded Template as its first argument."""
 
