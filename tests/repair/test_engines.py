@@ -46,6 +46,14 @@ def test_llama_server_gets_parts_where_the_template_loops_over_a_string(tmp_path
     assert answer["prompt"] == "user: First half\nSecond half;assistant: "
 
 
+def test_llama_server_puts_results_in_the_order_of_their_calls(tmp_path):
+    asking, calling, first, second = chat_of("UPRR")
+    with servers.llama_server(tiny_gguf(tmp_path / "tiny.gguf", fixed("json-calls")), "--no-warmup") as url:
+        body = {"messages": [asking, calling, second, first], "tools": TOOLS}
+        prompt = servers.post(f"{url}/apply-template", body)["prompt"]
+    assert prompt.index(first["content"]) < prompt.index(second["content"])
+
+
 def test_llama_server_tests_each_condition_as_we_do(tmp_path):
     tests = (
         f"{{% if n == {n} %}}{{{{ 1 if ({one.expression}) else 0 }}}}{{% endif %}}"
@@ -53,7 +61,7 @@ def test_llama_server_tests_each_condition_as_we_do(tmp_path):
     )
     source = "{% for m in messages %}{{ m.content }}{% endfor %}" + "".join(tests)
     with servers.llama_server(tiny_gguf(tmp_path / "tiny.gguf", source), "--no-warmup") as url:
-        for letters, tools in (("USU", None), ("SUCRAUU", TOOLS)):
+        for letters, tools in (("USU", None), ("SUCRAUU", TOOLS), ("UBRBR", TOOLS)):
             chat = plain_conversation(chat_of(letters), tools)
             body = {"messages": chat.messages, **({"tools": tools} if tools else {})}
             for number, condition in enumerate(CONDITIONS):

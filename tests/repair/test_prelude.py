@@ -181,3 +181,43 @@ def test_json_is_read_as_python_reads_it():
 )
 def test_broken_json_is_not_taken_for_an_object(text):
     assert transformers_render(_PARSER, [user(text)]) == "null"
+
+
+_NATIVE = (
+    "{% for tool in tools or [] %}<|tool|>{{ tool | tojson }}{% endfor %}{% set ns = namespace(calls=0) %}"
+    "{% for m in messages %}<|{{ m.role }}|>{{ TEXT }}"
+    "{% set ns.calls = ns.calls + (1 if m.tool_calls else 0) %}"
+    "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}<|end|>{% endfor %}"
+    "{{ '<|assistant|>' if add_generation_prompt }}"
+)
+
+
+def test_results_follow_the_order_of_native_calls():
+    calls = [call({"port": "Oslo"}, call_id="one"), call({"port": "Bergen"}, call_id="two")]
+    chat = [user("Tides?"), assistant("", tool_calls=calls), result("Second", "two"), result("First", "one")]
+    fixed = repaired_text(template_of(_NATIVE.replace("TEXT", "m.content")))
+    assert transformers_render(fixed, chat, tools=[TIDE]).endswith("First<|end|><|tool|>Second<|end|>")
+
+
+def test_text_beside_a_later_call_is_kept():
+    template = template_of(_NATIVE.replace("TEXT", "m.content if not (m.tool_calls and ns.calls)"))
+    steps = [(assistant(f"Step {n}", tool_calls=[call({"port": "Oslo"})]), result("1.8 m")) for n in range(3)]
+    chat = [user("Tides?"), *(message for step in steps for message in step), assistant("High"), user("Why?")]
+    prompt = transformers_render(repaired_text(template), chat, tools=[TIDE])
+    assert [f"Step {n}" in prompt for n in range(3)] == [True] * 3
+    (finding,) = (one for one in chatplate.check(template) if one.shapes == ("text-beside-later-call",))
+    assert (finding.rule, finding.fixable) == ("dropped-message", True)
+
+
+def test_a_loss_is_listed_once_and_not_blamed_on_tools():
+    losses = chatplate.fix(template_of(quirk_source("opened-reasoning"))).losses
+    assert [loss.area for loss in losses if "</think>" in loss.detail] == ["reasoning"]
+
+
+def test_the_clock_plays_no_part_in_the_repairs_or_the_proof():
+    source = quirk_source("opened-reasoning")
+    timed, still = (
+        chatplate.fix(template_of(start + source)) for start in ("{{ strftime_now('%f') }}", "000")
+    )
+    assert timed.notes == still.notes
+    assert [one[:3] for one in timed.proof] == [one[:3] for one in still.proof]

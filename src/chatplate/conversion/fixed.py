@@ -8,10 +8,10 @@ from chatplate.conversion.result import Conversion
 from chatplate.dialects.generated import Outcome, Settings
 from chatplate.dialects.jinja import writer
 from chatplate.errors import ConversionError, Error
-from chatplate.renderer import JinjaSource
 from chatplate.repair import NOTHING, RepairedText, repair
-from chatplate.repair.cases import AREAS, TRAINING_CASES
+from chatplate.repair.cases import AREAS, TRAINING_CASES, WITH_TOOLS
 from chatplate.repair.choice import Expected, render
+from chatplate.repair.clock import StoppedSource
 from chatplate.repair.marks import marked_spans, trained_prompt, trained_spans
 from chatplate.repair.source import forbidden_calls
 from chatplate.sources.folder import DEFAULT_FILE
@@ -32,6 +32,10 @@ def fix(template: Template, training: bool = False, *, target: str = "jinja") ->
         raise Error(f"{target!r} is not a target of fix: choose from {', '.join(_TARGETS)}")
     repaired = repair(template, training)
     texts = repaired.texts
+    if not any(one.fitted for text in texts for one in text.expected):
+        raise ConversionError(
+            "nothing is written, as the template renders no chat: `chatplate check` says why"
+        )
     proof = [*_translation(repaired.original), *_proof(texts, training)]
     if fatal := next((outcome for outcome in proof if outcome.is_fatal), None):
         raise ConversionError(f"nothing is written, as the result would change a sound prompt\n{fatal}")
@@ -55,17 +59,17 @@ def _proof(texts: list[RepairedText], training: bool) -> Iterator[Outcome]:
     results: list[tuple[Expected, Outcome | None]] = []
     masks: list[Outcome] = []
     for text in texts:
-        fixed = Variant(JinjaSource(text.text, "the repaired template"), text.reference.model, ())
-        results += [(one, _compare(one, fixed, text.reference)) for one in text.expected]
+        fixed = Variant(StoppedSource(text.text, "the repaired template"), text.reference.model, ())
+        results += [(one, _compare(one, fixed)) for one in text.expected]
         masks += _masks(fixed, text) if training else []
         for name in islice(forbidden_calls(text.reference.renderer.program.tree), 1):
             detail = f"it still calls {name}(), which transformers' sandbox forbids: rewrite that by hand"
             yield Outcome("sandbox", "not expressible", detail)
-    if not any(one.fitted for one, _ in results):
-        yield Outcome(
-            "plain chat", "not expressible", "the template renders no chat, so none can be repaired"
-        )
-        return
+    # A chat that falls short without tools does so with them too, and the tools are not the cause.
+    repeats = {WITH_TOOLS + one.case.title for one, loss in results if loss}
+    results = [
+        (one, loss) for one, loss in results if not loss or loss.is_fatal or one.case.title not in repeats
+    ]
     results.sort(key=lambda result: AREAS.index(result[0].case.area))
     for area, group in groupby(results, lambda result: result[0].case.area):
         cases = list(group)
@@ -111,14 +115,15 @@ def _bracketed(text: str, spans: list[tuple[int, int]]) -> str:
     return text
 
 
-def _compare(expected: Expected, fixed: Variant, reference: Variant) -> Outcome | None:
+def _compare(expected: Expected, fixed: Variant) -> Outcome | None:
     """The loss, if there is one."""
     area, title, chat = expected.case.area, expected.case.title, expected.case.chat
     actual = render(fixed, chat)
-    if actual == expected.fitted or render(reference, chat) != expected.unfitted:  # it writes the time of day
+    if actual == expected.fitted:
         return None
     if expected.fitted is None:
-        return Outcome(area, "not expressible", f"with {title}, a part is lost (render refuses such a chat)")
+        detail = f"with {title}, the prompt leaves something out (render refuses such a chat)"
+        return Outcome(area, "not expressible", detail)
     lines = diff(expected.fitted, actual) if actual is not None else ()
     if expected.is_sound:
         return Outcome(area, "different", f"with {title}", is_fatal=True, diff=lines)

@@ -13,9 +13,9 @@ from chatplate.dialects.jinja.reader import looks_escaped
 from chatplate.errors import ConversionError, Error, TemplateError
 from chatplate.model import Model
 from chatplate.probing.prober import Prober
-from chatplate.renderer import JinjaSource
 from chatplate.repair.cases import CASES
 from chatplate.repair.choice import Chooser, Expected
+from chatplate.repair.clock import StoppedSource
 from chatplate.repair.frames import framed, generation_prompt, single_bos, unframed
 from chatplate.repair.marks import generation_marks, has_marks, has_our_marks, has_wrong_marks, without_marks
 from chatplate.repair.prelude import describe, write_prelude
@@ -87,8 +87,8 @@ def repair(template: Template, training: bool = False) -> Repaired:
     texts = []
     for source, with_tools in zip(sources, (False, True) if sources[1:] else (None,), strict=True):
         variant = original.variant([] if with_tools else None)  # it may have been probed already
-        if variant.model != model or variant.renderer.script.source != source:
-            variant = Variant(JinjaSource(source, original.script.name), model, original.declared_stop)
+        if variant.model != model or variant.renderer.script.source != source or "strftime_now" in source:
+            variant = Variant(StoppedSource(source, original.script.name), model, original.declared_stop)
         texts.append(_repair(variant, with_tools, training, first))
     return Repaired(texts, original)
 
@@ -124,7 +124,7 @@ def _own_text(template: Template) -> str:
 
 def _with_text(variant: Variant, text: str) -> Variant:
     script = variant.renderer.script
-    return variant if text == script.source else Variant(JinjaSource(text, script.name), variant.model, ())
+    return variant if text == script.source else Variant(StoppedSource(text, script.name), variant.model, ())
 
 
 def _as_jinja(template: Template) -> str:

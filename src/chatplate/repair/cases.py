@@ -11,6 +11,7 @@ _ROLES = {**ROLES, "D": "developer"}
 _TEXTS = {"S": "Rule", "D": "Policy", "U": "Question", "A": "Answer"}
 _NAMES = {**_ROLES, "C": "call", "B": "text and a call", "P": "two calls", "R": "result"}
 _ARGUMENTS = {"port": "Oslo", "days": 2}
+WITH_TOOLS = "tools and "  # leads the title of a plain chat's copy that has tools
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,8 @@ _PLAIN = {
 }
 _CALLING = {
     "null content": {"a call with no content": _edited("UCR", 1, content=None)},
-    "tool calls": _orders("UC UCR SUCRA SUCRAU UCRCR UPRR UPRRAU UBR UBRA UBRAUCR UAUBR UACR UCRU SUCRSU"),
+    "tool calls": _orders("UC UCR SUCR SUCRA SUCRAU UCRCR UPRR UPRRAU UACR UCRU SUCRSU")
+    | _orders("UBR UBRA UBRU UBRBR UBRBRA UCRBR UBRAUCR UAUBR"),
     "call ids": {"a long id": _calling(call_id="call_0123456789abcdef"), "no id": _calling(call_id=None)},
     "arguments": {
         "arguments in a string": _calling('{"port": "Marée \\"潮\\"", "days": 2}'),
@@ -126,6 +128,7 @@ _CALLING = {
         "arguments that are cut off": _calling('{"port": '),
     },
     "tool results": {
+        "results out of order": [*chat_of("UP"), *reversed(chat_of("UPRR")[2:])],
         "a result in parts": _in_parts("UCR", 2),
         "a result with no name": _edited("UCR", 2, name=None),
         "an object as a result": _edited("UCR", 2, content={"tide": "high"}),
@@ -140,7 +143,7 @@ def _cases() -> Iterator[Case]:
     for area, chats in _PLAIN.items():
         for title, messages in chats.items():
             yield Case(area, title, plain_conversation(messages))
-            yield Case("tools", f"tools and {title}", plain_conversation(messages, TOOLS))
+            yield Case("tools", WITH_TOOLS + title, plain_conversation(messages, TOOLS))
     yield Case("tools", "an empty list of tools", plain_conversation(chat_of("U"), []))
     for title, tool in _ODD_TOOLS.items():
         yield Case("tool schemas", title, plain_conversation(chat_of("U"), [tool]))

@@ -23,6 +23,7 @@ _DATA = f"dict is defined and {_RESULTS} | map(attribute='content')"
 _ROLES = "messages | map(attribute='role') | join(' ')"
 _FIRST = f"(1 if messages[0].role in {_IS_SYSTEM} else 0)"
 _TEXTS = "(messages | rejectattr('role', 'eq', 'tool') | rejectattr('tool_calls') | list)"
+_CALLING = "(messages | selectattr('tool_calls') | list)"
 _OUT_OF_TURN = (
     f"{{0}}[{_FIRST}::2] | rejectattr('role', 'eq', 'user') | list"
     f"\n    or {{0}}[{_FIRST} + 1::2] | selectattr('role', 'eq', 'user') | list"
@@ -49,6 +50,9 @@ CONDITIONS = (
     Condition("has_no_results", f"not {_RESULTS} | list"),
     Condition("has_number_result", f"{_DATA} | select('number') | list"),
     Condition("has_object_result", f"{_DATA} | select('mapping') | list"),
+    # DeepSeek V3 writes the text beside its first call only. For Mistral, two such texts are out of turn.
+    Condition("has_text_beside_later_call", f"{_CALLING}[1:] | selectattr('content') | list"),
+    Condition("has_texts_beside_calls", f"{_CALLING} | selectattr('content') | list | length > 1"),
     # Llama 4 reads the first question in its own way when it puts the tools there.
     Condition(
         "opens_with_parts", f"tools and messages[{_FIRST}:] and messages[{_FIRST}].content is not string"

@@ -143,7 +143,7 @@ _LATE_SYSTEM = Snippet(
     _AS_USER.replace("WHEN", "and fit.out and fit.out[-1].role != 'system' ").replace("fit.open", "fit.late"),
 )
 _MERGE = Snippet(
-    "Messages in a row are merged, for $names.",
+    "Messages in a row with the same role are merged ($names).",
     "{{- fit_merge() if fit.m.role in $names and fit.out and fit.out[-1].role == fit.m.role }}",
 )
 _USER_FIRST = Snippet(
@@ -156,7 +156,7 @@ _USER_FIRST = Snippet(
     adds="blank",
 )
 _BETWEEN = Snippet(
-    "A blank $2 turn goes between $0 and $1.",
+    "A blank $2 turn goes where the role $1 follows $0.",
     """
 {%- if fit.m.role == $1 and fit.out and fit.out[-1].role == $0 %}
     {%- set fit.out = fit.out + [{'role': $2, 'content': $3, 'fit_filler': true}] %}
@@ -234,7 +234,7 @@ _RESULT_AS_USER = Snippet(
     needs=(DATA_AS_JSON,),
 )
 _ANSWERED = Snippet(
-    "The call that a result answers has its id, or else is the next in order.",
+    "A result is matched to its call by id, or else by order.",
     """
 {%- set fit.made = fit.m.tool_calls or fit.made or [] %}
 {%- set fit.done = (fit.done or 0) + 1 if fit.m.role == 'tool' else 0 %}
@@ -266,7 +266,7 @@ _SHORT_CALL_IDS = Snippet(
     "call",
 )
 _SHORT_IDS = Snippet(
-    "So does a result's.",
+    "A result's id is shortened as its call's is.",
     """
 {%- if fit.m.tool_call_id %}
     {{- fit_edit({'tool_call_id': SHORT}) }}
@@ -353,6 +353,7 @@ SNIPPETS: dict[Rule, tuple[Snippet, Any]] = {
     rules.DEVELOPER: (_DEVELOPER, None),
     rules.NO_EMPTY_CALLS: (_NO_EMPTY_CALLS, None),
     rules.DATA_AS_JSON: (DATA_AS_JSON, None),
+    rules.RESULT_ORDER: (RESULTS_IN_ORDER, None),
     rules.RESULT_NAME: (RESULT_NAME, None),
     rules.EMPTY_ARGUMENTS: (_EMPTY_ARGUMENTS, None),
     rules.OBJECT_ARGUMENTS: (OBJECT_ARGUMENTS, None),
