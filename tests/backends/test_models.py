@@ -1,5 +1,6 @@
 """Which weights answer, what passes through to them, and what each release of Ollama needs."""
 
+import json
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from chatplate.checks import check
 from tests.support import servers
 from tests.support.calls import ASK, chat
 from tests.support.conversations import user
-from tests.support.models import tiny_gguf
+from tests.support.models import SMOLLM2, tiny_gguf
 from tests.support.servers import ServerError, free_port, llama_router, llama_server, post
 from tests.support.serving import refused_start, serving
 
@@ -54,6 +55,31 @@ def test_weights_that_the_engine_does_not_hold_are_an_error(folder):
             says(server, "b")
         done = refused_start(*folder.glob("*.gguf"), "--backend", url, "--backend-model", "a")
         assert "names one model" in done.stderr
+
+
+def test_a_lone_model_is_paired_unless_the_engine_shows_another_file(folder):
+    with llama_server(folder / "a.gguf", "--alias", "theirs") as url:
+        with (
+            serving(folder / "b.gguf", "--backend", url) as server,
+            pytest.raises(openai.NotFoundError, match=r"does not hold b.*--backend-model"),
+        ):
+            says(server, "b")
+        for source in [folder / "a.gguf"], ["chatml"], [folder / "b.gguf", "--backend-model", "theirs"]:
+            with serving(*source, "--backend", url) as server:
+                assert says(server, "any")[0] == "I am a."
+
+
+def test_a_lone_model_is_not_paired_with_vllms_other_repository(smollm2_folder):
+    def answer(path, _):
+        listed = {"data": [{"id": "theirs", "root": "another/SmolLM2-135M-Instruct"}]}
+        return (200, [json.dumps(listed).encode()]) if path == "/v1/models" else (404, [])
+
+    with (
+        servers.proxy(answer) as url,
+        serving(SMOLLM2, "--backend", url) as server,
+        pytest.raises(openai.NotFoundError, match="vLLM does not hold"),
+    ):
+        says(server, "any")
 
 
 def test_an_engine_that_comes_back_with_other_weights_is_noticed(folder):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import msgspec
 
@@ -15,7 +15,14 @@ from chatplate.backends.raw import RawPrompt
 from chatplate.conversation import Conversation
 from chatplate.template import Template
 
-type Listing = dict[str, int | None]  # an engine's models, each with its context length where it shows one
+type Listing = dict[str, Held]  # by the engine's names
+
+
+class Held(NamedTuple):
+    """What an engine shows of one of its models."""
+
+    context_length: int | None = None
+    weights: str | None = None  # the file, folder or address that it was loaded from
 
 
 @dataclass(slots=True)

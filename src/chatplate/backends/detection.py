@@ -25,16 +25,18 @@ class Engine(NamedTuple):
         for name in filter(None, names):
             if name in self.models:
                 return name
-            for key in (_without_suffix, _last_part):
-                # Not if both have an owner: a/Qwen3 is not b/Qwen3.
-                alike = [one for one in self.models if key(one) == key(name)]
-                alike = [one for one in alike if key is _without_suffix or not (_is_id(one) and _is_id(name))]
-                if len(alike) == 1:
-                    return alike[0]
+            alike = [one for one in self.models if _is_alike(one, name)]
+            alike = [one for one in alike if _without_suffix(one) == _without_suffix(name)] or alike
+            if len(alike) == 1:
+                return alike[0]
         return None
 
-    def only_model(self) -> str | None:
-        return next(iter(self.models)) if len(self.models) == 1 else None
+    def only_model(self, weights: str | None = None) -> str | None:
+        """Unless it shows that it has loaded others than these."""
+        if len(self.models) != 1:
+            return None
+        ((name, held),) = self.models.items()
+        return None if weights and held.weights and _differ(weights, held.weights) else name
 
     async def open(self, model: str) -> Backend:
         return await self.kind.open(self.connection, model)
@@ -51,6 +53,18 @@ def weights_name(template: Template) -> str | None:
     """The file, folder or address of the model that a template was loaded with, if any."""
     reading = config_of(template)
     return str(template.model.path or (reading and reading.model) or template.model.name) or None
+
+
+def _differ(ours: str, theirs: str) -> bool:
+    """A repository, its GGUF and Ollama's copy each have a name of their own, so only like is compared."""
+    forms = {(name.lower().endswith(".gguf"), name.startswith("ollama://")) for name in (ours, theirs)}
+    return len(forms) == 1 and not _is_alike(ours, theirs)
+
+
+def _is_alike(one: str, other: str) -> bool:
+    """Where both have an owner, it counts: a/Qwen3 is not b/Qwen3."""
+    key = _without_suffix if _is_id(one) and _is_id(other) else _last_part
+    return key(one) == key(other)
 
 
 def _without_suffix(name: str) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from chatplate.backends.base import Backend, Completion, Listing, TokenLogprob, chat_body, decoded
+from chatplate.backends.base import Backend, Completion, Held, Listing, TokenLogprob, chat_body, decoded
 from chatplate.backends.connection import BackendError, Connection, refusal
 from chatplate.backends.raw import RawPrompt
 from chatplate.backends.schemas import for_llama_cpp
@@ -23,6 +23,7 @@ from chatplate.tokens import Piece
 class _Props(msgspec.Struct):
     role: str = ""
     model_alias: str = ""
+    model_path: str = ""
     bos_token: str = ""
     eos_token: str = ""
     chat_template: str = ""
@@ -95,10 +96,11 @@ class Llama(Backend):
 
     @classmethod
     async def listing(cls, connection: Connection) -> Listing | None:
-        if await connection.get("/props", _Props) is None:
+        if (props := await connection.get("/props", _Props)) is None:
             return None
-        models = await connection.get("/v1/models", _Models)
-        return {one.id: (one.meta or _Meta()).n_ctx for one in (models.data if models else ())}
+        models = await connection.get("/v1/models", _Models) or _Models([])
+        path = None if props.role == "router" else props.model_path
+        return {one.id: Held((one.meta or _Meta()).n_ctx, path) for one in models.data}
 
     @classmethod
     async def open(cls, connection: Connection, model: str) -> Self:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from chatplate.backends.base import Backend, Completion, Listing, TokenLogprob, chat_body, decoded
+from chatplate.backends.base import Backend, Completion, Held, Listing, TokenLogprob, chat_body, decoded
 from chatplate.backends.connection import BackendError, Connection, refusal, unsupported
 from chatplate.backends.schemas import for_llama_cpp
 from chatplate.conversation import Conversation
@@ -99,7 +99,8 @@ class Ollama(Backend):
         if (held := await connection.get("/api/tags", _Models)) is None:
             return None
         loaded = await connection.get("/api/ps", _Models) or _Models()
-        return {one.name: one.context_length for one in (*(held.models or ()), *(loaded.models or ()))}
+        models = *(held.models or ()), *(loaded.models or ())
+        return {one.name: Held(one.context_length, f"ollama://{one.name}") for one in models}
 
     @classmethod
     async def open(cls, connection: Connection, model: str) -> Self:
@@ -188,7 +189,8 @@ class Ollama(Backend):
         if wanted and not prompt.images and prompt.most_tokens() + wanted < self._loaded_length:
             return wanted
         count = await self.count(prompt)  # of what is left of it, if it is cut
-        self._loaded_length = (await self.listing(self.connection) or {}).get(self.model) or 0
+        held = (await self.listing(self.connection) or {}).get(self.model, Held())
+        self._loaded_length = held.context_length or 0
         if not self._loaded_length:
             raise BackendError(502, "this Ollama cuts long prompts, and does not show its limit: upgrade it")
         if count >= self._loaded_length:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
-from chatplate.backends.base import Backend, Completion, Listing, Logprob, chat_body, decoded
+from chatplate.backends.base import Backend, Completion, Held, Listing, Logprob, chat_body, decoded
 from chatplate.backends.connection import BackendError, Connection, refusal, unsupported
 from chatplate.backends.options import Options
 from chatplate.backends.raw import RawPrompt
@@ -89,7 +89,7 @@ class Vllm(Backend):
     @classmethod
     async def listing(cls, connection: Connection) -> Listing | None:
         models = await connection.get("/v1/models", _Models)
-        return {one.id: one.max_model_len for one in models.data} if models else None
+        return {one.id: Held(one.max_model_len, one.root) for one in models.data} if models else None
 
     @classmethod
     async def open(cls, connection: Connection, model: str) -> Self:

@@ -116,10 +116,11 @@ class Catalogue:
             return engine.find(given) or given
         weights = weights_name(served.template) if isinstance(served, Served) else None
         is_alone = self.settings.sources and (self.settings.backends or len(self._weights()) < 2)
-        if name := engine.find(served.name, weights) or (engine.only_model() if is_alone else None):
+        if name := engine.find(served.name, weights) or (engine.only_model(weights) if is_alone else None):
             return name
         held = ", ".join(map(os.path.basename, engine.models)) or "none"
-        raise _not_found(f"{engine.kind.title} does not hold {served.name}; its models are: {held}")
+        advice = ". If one is the same model, give its name as --backend-model" if is_alone else ""
+        raise _not_found(f"{engine.kind.title} does not hold {served.name}; its models are: {held}{advice}")
 
     async def backend(self, served: Served) -> Backend:
         """An engine is detected when first needed, and again after it fails, so it may start after us."""
@@ -138,14 +139,15 @@ class Catalogue:
             with suppress(BackendError, TimeoutError):
                 async with asyncio.timeout(_LISTING_SECONDS):
                     engine = await self._engine(served.name)
-                return engine.models.get(self._engines_name(served, engine)) or served.context_length
+                if held := engine.models.get(self._engines_name(served, engine)):
+                    return held.context_length or served.context_length
         return served.context_length
 
     async def listed(self) -> list[Listed]:
         """With no sources, those of the engine. None of them is loaded for this."""
         if self.settings.sources:
             return list(self.models.values())
-        return [Listed(*model) for model in (await self._engine()).models.items()]
+        return [Listed(name, held.context_length) for name, held in (await self._engine()).models.items()]
 
     async def find(self, name: str | None) -> Served:
         """A lone model answers to any name, as in llama-server."""
