@@ -161,3 +161,12 @@ def test_trusted_text_gets_transformers_ids():
     assert template.encode(messages, trusted=True) == theirs != template.encode(messages)
     [sample] = template.samples(messages, trusted=True)
     assert sample.ids == theirs
+
+
+@pytest.mark.parametrize("text", ["Hi", "[INST]"])
+def test_json_text_with_a_list_in_it_is_followed_where_tokens_open_with_a_bracket(tmp_path, text):
+    source = "{% for m in messages %}[INST]{{ m.content }}</s>{% endfor %}"
+    template = chatplate.load(model_folder(tmp_path, source, ["<s>", "</s>", "[INST]"], [], ["</s>"]))
+    tools = [{"type": "function", "function": {"name": "tide", "parameters": '{"required":["ports"]}'}}]
+    chat = [user(text), assistant("", tool_calls=[call(f'{{"ports":["{text}"]}}')])]
+    assert controls(template, template.encode(chat, tools)) == ["[INST]", "</s>"] * 3

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from chatplate.conversation import Conversation, Message
 from chatplate.conversation.content import function_of, with_function
 from chatplate.errors import MessageError, TemplateError
+from chatplate.fitting.edits.calls import parsed_arguments
 from chatplate.format import Format
 from chatplate.tokens.controls import ControlTokens, answer_markers, any_of
 from chatplate.tokens.prefilter import TEXT_KEYS, Prefilter
@@ -23,6 +24,7 @@ from chatplate.tokens.prefilter import TEXT_KEYS, Prefilter
 _MARK = "9" + "".join(secrets.choice("012345678") for _ in range(15))
 _OPEN, _CLOSE, _SPLINT, _LINK = (f"{_MARK}{kind}" for kind in "0123")
 _NO_NUMBER = "0" * 7
+_JSON_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
 # A template may build a token from one of these, as in <|user|>, without naming it.
 _ROLES = {"system", "developer", "user", "assistant", "tool", "function", "ipython", "observation"}
@@ -99,6 +101,9 @@ class Tracer:
         def rewrite(text: str, key: str | None, is_answer: bool = False) -> str:
             if text in self._names and key not in TEXT_KEYS:
                 return text
+            if key in ("arguments", "parameters") and parsed_arguments(text):
+                # JSON text may be parsed on the way, which a splint between `[` and `"` would prevent.
+                return _JSON_STRING.sub(lambda string: f'"{rewrite(string[1], None)}"', text)
             pieces = self._landmarks.split(text)
             for place, piece in enumerate(pieces):
                 if (
