@@ -154,3 +154,13 @@ def test_spans_lose_no_text(a, b):
 def test_real_templates_equal_themselves_and_differ_from_chatml():
     for path in corpus_files("jinja/*.jinja")[::70]:
         assert (run(path, path).exit_code, run(path, "chatml", "--all").exit_code) == (0, 1), path.name
+
+
+def test_a_cut_in_long_text_is_found_and_shown_in_brief():
+    whole = "{% for m in messages %}{{ m.role }}) {{ m.content | string }};{% endfor %}"
+    cut = whole.replace("string", "string | truncate(5000)")
+    for arguments in (["diff", whole, cut], ["check", cut]):
+        done = CliRunner().invoke(main, arguments)
+        assert done.exit_code == 1
+        assert "a long message" in done.stdout
+        assert max(map(len, done.stdout.splitlines())) < 300

@@ -252,3 +252,18 @@ def test_a_release_that_is_none_is_refused(version):
 )
 def test_what_would_be_ignored_is_refused(arguments, cause):
     assert cause in run("chatml", "--to", *arguments).stderr
+
+
+def test_a_source_that_cuts_long_text_is_not_exact():
+    source = "{% for m in messages %}{{ m.role }}) {{ m.content[:5000] }};{% endfor %}assistant) "
+    with pytest.raises(chatplate.ConversionError, match="with a long text"):
+        chatplate.convert(chatplate.Template(source), "ollama")
+
+
+def test_a_source_that_writes_later_calls_another_way_is_not_exact():
+    source = HARBOUR + "{{ 'Again' if messages | selectattr('tool_calls') | list | length > 1 }}"
+    (loss,) = (
+        one for one in chatplate.convert(chatplate.Template(source), "ollama").losses if "call" in str(one)
+    )
+    assert (loss.area, loss.by_engine) == ("tools", False)
+    assert "a call after a result" in loss.detail

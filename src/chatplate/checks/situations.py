@@ -10,7 +10,7 @@ from chatplate.checks.shapes import SHAPES
 from chatplate.checks.source import sought_texts
 from chatplate.conversation import Conversation, Message
 from chatplate.conversation.messages import REASONING_KEYS
-from chatplate.conversion.cases import CALLING, TOOLS, messages_of
+from chatplate.conversion.cases import CALLING, LONG_CHAT, LONG_TEXT, TOOLS, messages_of
 from chatplate.template import Template
 
 _SUPPLIED = {"messages", "tools", "documents", "add_generation_prompt", "strftime_now"}
@@ -37,7 +37,9 @@ def situations(templates: Sequence[Template]) -> Iterator[Situation]:
     if all(template.script.dialect == "jinja" for template in templates):  # the others only ask for replies
         yield _asking("a finished chat, as in training", [user, answer], add_generation_prompt=False)
         yield _asking("no generation prompt", [user], add_generation_prompt=False)
-    yield _asking("a long chat", messages_of("UA" * 12 + "U"))
+    yield _asking("a long chat", messages_of(LONG_CHAT))
+    yield _asking("a long message", messages_of("U", LONG_TEXT))
+    yield _asking("a message with a name", [{**user, "name": "Ada"}])
     for title, form in {
         "text with whitespace round it": "\n {} \n",
         "text with quotes, markup and other scripts": '{} "é" <b> & 潮\n\n\nit\'s\r\n\\n',

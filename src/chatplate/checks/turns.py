@@ -6,7 +6,7 @@ from chatplate.checks.engines import engines_of
 from chatplate.checks.findings import TRANSFORMERS, Finding, Severity
 from chatplate.checks.lines import Lines
 from chatplate.conversation import Conversation, samples
-from chatplate.conversion.cases import CALLING, TOOLS, messages_of
+from chatplate.conversion.cases import CALLING, LONG_CHAT, LONG_TEXT, TOOLS, messages_of
 from chatplate.conversion.proof import first_difference
 from chatplate.probing.layout import Layout, fill
 from chatplate.probing.markers import agreement
@@ -90,18 +90,21 @@ def _prefix(template: Template, layout: Layout, lines: Lines) -> Iterator[Findin
 
 
 def _history(template: Template, lines: Lines) -> Iterator[Finding]:
-    """The probes are short, and some templates keep only the last few turns."""
+    """The probes are short, and some templates keep only the last few turns, or the start of a text."""
     prober = Prober(template.variant().fitter)
 
     def loses(turns: int) -> bool:
         prompt = prober.render(messages := messages_of("UA" * turns + "U", "{}."), generation_prompt=True)
         return prompt is None or any(message["content"] not in prompt for message in messages)
 
-    if loses(longest := 16):
+    if loses(longest := LONG_CHAT.count("A")):
         turns = next(turns for turns in range(1, longest + 1) if loses(turns))
         message = f"it silently drops messages once a chat has {2 * turns + 1}"
         line = lines.loop_writing(Conversation(_ASKED), _ASKED[0]["content"])
         yield Finding.of("dropped-message", message, line=line, conversation=messages_of("UA" * turns + "U"))
+    if prober.render(long := messages_of("U", LONG_TEXT), generation_prompt=True) is None:
+        line = lines.writing(Conversation(_ASKED), _ASKED[0]["content"])
+        yield Finding.of("dropped-message", "it cuts or refuses a long message", line=line, conversation=long)
 
 
 def _date(layout: Layout, lines: Lines) -> Iterator[Finding]:

@@ -56,7 +56,7 @@ Examples:
 def command(
     sources: tuple[str, ...], as_json: bool, fail_on: Severity, loading: dict[str, Any], **options: Any
 ) -> None:
-    """Find the faults in a chat template, and say which engines they affect.
+    """Find a template's faults, and the engines that they affect.
 
     A SOURCE is a GGUF, a model folder, a Hub id, a template or config file, or a built-in's name.
     """

@@ -31,7 +31,7 @@ lazy from chatplate.kube.controller import control
     help="How often to look for changed templates on S3 and the Hub.",
 )
 def command(namespace: str | None, allow: tuple[str, ...], poll: float) -> None:
-    """Keep a KubeAI Model in step with each chatplate.dev Model in a namespace.
+    """Keep KubeAI Models in step with chatplate.dev Models.
 
     It uses your kubeconfig or, in a pod, the service account. Install the resource first, with
     `kubectl apply -f deploy/crd.yaml`. For a single conversion, use `chatplate convert --to kubeai`.

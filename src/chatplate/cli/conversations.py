@@ -7,6 +7,8 @@ from typing import Any
 from chatplate.conversation import Message
 from chatplate.conversation.content import function_of
 
+_KEPT = 40  # characters, at each end of a long text
+
 
 def conversation_lines(
     messages: Sequence[Message], tools: Sequence[dict[str, Any]] | None = None
@@ -26,4 +28,8 @@ def _parts(message: Mapping[str, Any]) -> list[str]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return clipped(json.dumps(value, ensure_ascii=False))
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= 2 * _KEPT + 10 else f"{text[:_KEPT]} … {text[-_KEPT:]}"

@@ -61,7 +61,7 @@ Examples:
 def command(
     source: str, target: str, output: str | None, force: bool, loading: dict[str, Any], **flags: Any
 ) -> None:
-    """Write SOURCE's template for another engine, and prove what is the same.
+    """Write SOURCE's template for another engine, with a proof.
 
     SOURCE is a GGUF, a model folder, a Hub id, a template or config file, or a built-in's name.
     Without -o, the result goes to standard output.

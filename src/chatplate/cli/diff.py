@@ -10,7 +10,7 @@ import click
 from chatplate.checks import Difference, diff
 from chatplate.checks.differences import Span, spans
 from chatplate.checks.findings import listed
-from chatplate.cli.conversations import conversation_lines
+from chatplate.cli.conversations import clipped, conversation_lines
 from chatplate.cli.escaping import printable
 from chatplate.errors import Error
 from chatplate.loading import load
@@ -19,7 +19,7 @@ _SIDES = (("-", "red"), ("+", "green"))
 _VISIBLE = str.maketrans({"\n": "↵", "\t": "→"})
 _MOST_SHOWN = 5
 _MOST_LINES = 12  # of one side of one change
-_CONTEXT = 40  # characters
+_LONGEST_EDIT = 400  # characters, of one line
 _EXAMPLES = """\b
 Examples:
   chatplate diff ./fine-tune Qwen/Qwen3-0.6B
@@ -92,7 +92,7 @@ def _shown(difference: Difference) -> Iterator[str]:
         )
         lines = lines if len(lines) <= _MOST_LINES else ["…", *lines[1 - _MOST_LINES :]]
         yield from (
-            click.style(f"{sign} {_visible(_clipped(line) if text else line)}", fg=colour) for line in lines
+            click.style(f"{sign} {_visible(clipped(line) if text else line)}", fg=colour) for line in lines
         )
 
 
@@ -117,7 +117,7 @@ def _changes(pieces: list[Span]) -> Iterator[str]:
         is_first, is_last = number == 0, number == len(pieces) - 1
         if len(lines) > 2 - is_first - is_last:
             lines = [*lines[: not is_first], "…", *lines[len(lines) - (not is_last) :]]
-        yield from (click.style(f"  {_visible(_clipped(line))}", dim=True) for line in lines)
+        yield from (click.style(f"  {_visible(clipped(line))}", dim=True) for line in lines)
         if tail and (run or not is_last):
             run.append(Span(tail, tail))
     yield from _sides(run)
@@ -139,17 +139,13 @@ def _sides(run: list[Span]) -> Iterator[str]:
         for span in run:
             for text in _lines(span[side]):
                 is_edit = span.a != span.b
-                shown = _visible(_spaces(text) if is_edit else _clipped(text))
+                shown = _visible(_spaces(text) if is_edit and len(text) <= _LONGEST_EDIT else clipped(text))
                 lines[-1] += click.style(shown, fg=colour, reverse=is_edit)
                 lines += [""] * text.endswith("\n")
         lines = list(filter(None, lines))
         if len(lines) > _MOST_LINES + 1:
             lines[_MOST_LINES:] = [f"… and {len(lines) - _MOST_LINES} more lines"]
         yield from (click.style(f"{sign} ", fg=colour) + line for line in lines)
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= 2 * _CONTEXT + 10 else f"{text[:_CONTEXT]} … {text[-_CONTEXT:]}"
 
 
 def _spaces(text: str) -> str:

@@ -27,7 +27,7 @@ _PROSE = {"place", "reason", "dialect", "name", "family", "layout_problem"}
 @click.option("--all", "everything", is_flag=True, help="Show every fact: each marker, shape and copy.")
 @click.option("--json", "as_json", is_flag=True, help="Print every fact as JSON.")
 def command(template: Template, everything: bool, as_json: bool) -> None:
-    """Show where SOURCE's template came from, what it can do, and a sample prompt.
+    """Show what SOURCE's template can do, with a sample prompt.
 
     \b
     chatplate inspect HuggingFaceTB/SmolLM2-135M-Instruct

@@ -18,7 +18,7 @@ lazy from chatplate.playground.workspace import Workspace
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 @source_options
 def command(source: str, port: int | None, no_browser: bool, loading: dict[str, Any]) -> None:
-    """Edit SOURCE's template in a browser, beside its prompt, findings and conversions.
+    """Edit SOURCE's template in a browser, beside its prompt.
 
     No file is changed: the browser keeps your work, and the page can download it.
 

@@ -18,7 +18,7 @@ _EXAMPLE = [{"role": "user", "content": "Hi"}]
 @click.argument("name", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print their facts as JSON.")
 def command(name: str | None, as_json: bool) -> None:
-    """List the built-in templates, or print the one called NAME as Jinja.
+    """List the built-in templates, or print NAME's Jinja.
 
     \b
     chatplate templates

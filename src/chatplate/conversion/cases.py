@@ -9,6 +9,8 @@ from chatplate.template import Template
 BASIC_AREAS = ("plain chat", "system")
 _MOST_PHRASES = 12
 _AWKWARD = 'Marée "{}" <b> & 潮\n\n\n  it\'s {{x}}\r\n100% \\n.'
+LONG_TEXT = "{} " + "goes on " * 2000 + "and ends."
+LONG_CHAT = "UA" * 16 + "U"
 _PADDED = "\n \t{}\r\n "
 
 
@@ -62,10 +64,13 @@ _S, _U, _A, _U2 = messages_of("SUAU")
 CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_call(1, "tide", port="Oslo", days=2)]}
 _BOTH = {**CALLING, "tool_calls": [*CALLING["tool_calls"], _call(2, "wind", at="noon")]}
 _RESULT = _result(1, "tide")
+_AGAIN = {**CALLING, "tool_calls": [_call(2, "wind", at="noon")]}
+_WITH_FLAG = {**CALLING, "tool_calls": [_call(1, "tide", port="Oslo", spring=True)]}
 _THOUGHT = dict.fromkeys(("reasoning_content", "thinking"), "A thought.")
 
 CASES = (
-    *(_plain("plain chat", letters) for letters in ("U", "UAU", "UA" * 12 + "U")),
+    *(_plain("plain chat", letters) for letters in ("U", "UAU", LONG_CHAT)),
+    _plain("plain chat", "U", LONG_TEXT, ", with a long text"),
     _plain("plain chat", "UAU", _AWKWARD, ", with several lines"),
     *(_plain("system", letters) for letters in ("SU", "SUAU", "SUAUAU")),
     _plain("system", "SUAU", _AWKWARD, ", with several lines"),
@@ -84,6 +89,8 @@ TOOL_CASES = tuple(
         "two calls": [_U, _BOTH, _RESULT, _result(2, "wind")],
         "text beside a call": [_U, {**CALLING, "content": "Wait."}, _RESULT],
         "a call's reasoning": [_U, {**CALLING, **_THOUGHT}, _RESULT],
+        "a call after a result": [_U, CALLING, _RESULT, _AGAIN, _result(2, "wind")],
+        "a user message straight after a result": [_U, CALLING, _RESULT, _U2],
     }.items()
 )
 _NESTED = _tool(
@@ -91,7 +98,10 @@ _NESTED = _tool(
     berth={"type": "array", "description": "Where.", "items": {"type": "string"}},
     side={"type": "string", "description": "Which.", "enum": ["port", "starboard"]},
 )
-TOOL_CASES += (Case("tools", "a list or an enum in a schema", plain_conversation([_U], [_NESTED])),)
+TOOL_CASES += (
+    Case("tools", "a list or an enum in a schema", plain_conversation([_U], [_NESTED])),
+    Case("tools", "a boolean argument", plain_conversation([_U, _WITH_FLAG, _RESULT], TOOLS)),
+)
 SWITCHED_TOOL_CASES = tuple(
     Case(
         "tools",

@@ -140,7 +140,7 @@ class _Comparison:
                         self._text(source_prompt(self._source, case, True)) or received,
                     )
                     causes += [cause] * (received != before)
-        elif self._text(source_prompt(self._source, case, True)) != expected:
+        elif self._text(source_prompt(self._source, case, True)) not in (expected, None):
             return Outcome(case.area, "different", "the source writes the time of day")
         has_json = bool(case.chat.tools and generated.json_spelling)
         if received == actual or (has_json and _unspelled(received) == _unspelled(actual)):
