@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from compression import zstd
 from pathlib import Path
 
 import datasets
@@ -34,6 +35,7 @@ FORMS = {
     "files joined": b"".join(line.encode("utf-8-sig") + b"\n" for line in LINES.split("\n")[:-1]),
     "gzip": gzip.compress(LINES.encode()),
     "gzip of UTF-16": gzip.compress(LINES.encode("utf-16")),
+    "zstd, in two frames": zstd.compress(LINES.encode()[:70]) + zstd.compress(LINES.encode()[70:]),
     "an array": json.dumps(ROWS).encode(),
     "an indented array": json.dumps(ROWS, indent=2).encode("utf-16"),
     "an array, gzipped": gzip.compress(json.dumps(ROWS).encode()),
@@ -132,7 +134,9 @@ def test_parquet_gives_no_row_the_keys_of_another(writer, tmp_path):
         ("a.jsonl", LINES.encode("utf-16")[:-1], "truncated data"),
         ("a.parquet", b"PAR1 and no more", "is not a whole Parquet file"),
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
-        ("a.jsonl.zst", b"\x28\xb5\x2f\xfd\0\0", "compressed with zstd"),
+        ("a.jsonl.zst", FORMS["zstd, in two frames"][:-3], "Compressed file ended"),
+        ("a.jsonl.zst", b"\x28\xb5\x2f\xfd" + b"\xff" * 20, "cannot read"),
+        ("a.jsonl.xz", b"\xfd7zXZ\0", "compressed with xz"),
         ("a.csv", b"prompt,completion\n", "only JSON, JSON Lines and Parquet"),
         ("a.jsonl", b'{"question": "Hi"}', "(it has 'question'): name yours with --column"),
     ],
@@ -233,3 +237,28 @@ def test_a_row_of_12_megabytes_is_masked_within_2_gigabytes(smollm2_folder, tmp_
         ["bash", "-c", *command, "-i", path, "--mask", "-o", tmp_path / "out"], capture_output=True
     )
     assert done.returncode == 0 and b"(100%) are trained" in done.stderr, done.stderr
+
+
+def test_a_kept_column_that_is_nested_too_deeply_spoils_only_its_row(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(
+        f'{{"prompt": "a", "x": {"[" * 3000}{"]" * 3000}}}\n{LINES}', "utf-8"
+    )
+    done = render(SHORT, "-i", path, "--keep", "x")
+    assert len(done.stdout_bytes.splitlines()) == 3 and "line 1: a column to keep is nested" in done.stderr
+
+
+@pytest.mark.parametrize("has_pandas", [True, False])
+def test_kept_columns_of_parquet_keep_their_values(has_pandas, tmp_path):
+    if not has_pandas:
+        (tmp_path / "pandas.py").write_text("raise ImportError")
+    at = pyarrow.array([10**18 + 1], pyarrow.timestamp("ns", "UTC"))
+    given = pyarrow.table({"messages": [ROWS[0]["messages"]], "at": at, "labels": ["good"]})
+    pyarrow.parquet.write_table(given, path := tmp_path / "a.parquet")
+    for name in ("out.parquet", "out.jsonl"):
+        options = "-i", path, "--keep", "at", "--keep", "labels", "-o", tmp_path / name
+        subprocess.run(
+            [sys.executable, "-m", "chatplate", "render", SHORT, *options], check=True, cwd=tmp_path
+        )
+    kept = ["at", "labels"]
+    assert pyarrow.parquet.read_table(tmp_path / "out.parquet", columns=kept) == given.select(kept)
+    assert json.loads((tmp_path / "out.jsonl").read_bytes())["at"] == "2001-09-09 01:46:40.000000001Z"

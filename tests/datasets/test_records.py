@@ -217,6 +217,11 @@ def test_datasets_reads_what_is_written_in_order(name, tmp_path, monkeypatch):
     assert str(data[699]["day"]).startswith("2026-01-01")
 
 
+def test_zstd_is_written(rows, tmp_path):
+    assert render(SHORT, *rows({"prompt": "Q"}), "-o", tmp_path / "out.jsonl.zst").exit_code == 0
+    assert pyarrow.input_stream(tmp_path / "out.jsonl.zst").read() == b'{"prompt":"u:Q;"}\n'
+
+
 def test_a_column_that_parquet_cannot_hold_is_an_error(rows, tmp_path):
     options = rows({"prompt": "Q", "id": 1}, {"prompt": "Q", "id": "two"})
     done = render(SHORT, *options, "--keep", "id", "-o", tmp_path / "out.parquet")

@@ -125,7 +125,7 @@ def _columns(ctx: click.Context, option: click.Parameter, pairs: Iterable[str]) 
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write to this file. A data set is JSON Lines, unless the name ends in .parquet or .gz.",
+    help="Write to this file. A data set is JSON Lines, unless the name ends in .parquet, .gz or .zst.",
 )
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 @click.option("--jsonl", is_flag=True, help="Read --input as a data set, even if it has one row.")
@@ -184,7 +184,7 @@ def _render_one(
 ) -> None:
     if job.columns or job.keep or job.max_length:
         raise click.UsageError("--column, --keep and --max-length are for a data set: give one with --input")
-    if output and output.suffix.lower() in (".parquet", ".gz"):
+    if output and output.suffix.lower() in (".parquet", ".gz", ".zst"):
         raise click.UsageError(f"{output.suffix} is for a data set: if --input is one, pass --jsonl")
     if job.output == "mask" or "chosen" in (example_of(body).completions or ()):
         records, changes, _ = job.run(body, more)

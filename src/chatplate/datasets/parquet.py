@@ -29,7 +29,7 @@ def _arrow() -> Any:
 def _explained(what: str) -> Iterator[None]:
     try:
         yield
-    except (_arrow().ArrowException, OSError, OverflowError, UnicodeError) as error:
+    except (_arrow().ArrowException, OSError, OverflowError, ValueError) as error:
         raise SourceError(f"{what}: {' '.join(str(error).split()):.300}") from None
 
 
@@ -40,12 +40,21 @@ class ParquetRows(NamedTuple):
     def rows(self) -> Iterator[tuple[int, Any]]:
         restorers = {field.name: _restorer(field.type) for field in self.batch.schema}
         with _explained(f"cannot read the rows from {self.first:,} on"):
-            rows = self.batch.to_pylist()
+            rows = self.batch.cast(_arrow().schema(map(_readable, self.batch.schema))).to_pylist()
         for number, row in enumerate(rows, self.first):
             try:
                 yield number, {key: value and restorers[key](value) for key, value in row.items()}
             except SourceError as error:
                 yield number, error
+
+
+def _readable(field: Any) -> Any:
+    """Python has no type for pandas' usual times, which are in nanoseconds, so they pass through as text."""
+    return field.with_type(_arrow().string()) if _is_nanoseconds(field.type) else field
+
+
+def _is_nanoseconds(kind: Any) -> bool:
+    return bool(kind and _arrow().types.is_timestamp(kind) and kind.unit == "ns")
 
 
 def _restorer(kind: Any) -> Callable[[Any], Any]:
@@ -91,12 +100,15 @@ def table_of(rows: Iterable[dict[str, Any]], given: Any) -> Any:
     arrow, records, columns = _arrow(), list(rows), {}
     for name in dict.fromkeys(key for record in records for key in record):
         kind = given.field(name).type if given and name in given.names else None
-        if name in _TOKEN_COLUMNS:
+        values = [record.get(name) for record in records]
+        if name in _TOKEN_COLUMNS and list in map(type, values):
             kind = arrow.list_(arrow.type_for_alias(_TOKEN_COLUMNS[name]))
         elif kind and not (arrow.types.is_primitive(kind) or arrow.types.is_decimal(kind)):
             kind = None
         with _explained(f"the column {name!r} has no one type, as Parquet needs, so write JSON Lines"):
-            columns[name] = arrow.array([record.get(name) for record in records], kind)
+            columns[name] = (
+                arrow.array(values).cast(kind) if _is_nanoseconds(kind) else arrow.array(values, kind)
+            )
     return arrow.table(columns)
 
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
+lazy from compression import zstd
 
 import msgspec
 
@@ -20,10 +21,10 @@ lazy from chatplate.datasets.parquet import ParquetReader
 MAX_ROW_CHARACTERS = MAX_TEXT_BYTES
 BATCH_SIZE = 256 << 10
 _TOO_LONG = f"longer than the limit of {MAX_ROW_CHARACTERS:,} characters"
-_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
-_TABLE_NAME = re.compile(r"\.(csv|tsv|xlsx?|arrow)(\.gz)?$", re.IGNORECASE)
+_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz|\.zst)?$", re.IGNORECASE)
+_TABLE_NAME = re.compile(r"\.(csv|tsv|xlsx?|arrow)(\.gz|\.zst)?$", re.IGNORECASE)
 _SPACE = re.compile(r"[\s\ufeff]*")
-_OTHER_FORMATS = {b"PK\3\4": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
+_OTHER_FORMATS = {b"PK\3\4": "zip", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
 
 
 class Batch(Protocol):
@@ -140,6 +141,13 @@ def _is_on_disk(file: io.BufferedReader) -> bool:
     return isinstance(file.raw, io.FileIO) and file.seekable()
 
 
+def _unpacked(file: io.BufferedReader) -> Any:
+    start = file.peek(4)
+    if start.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=file)
+    return zstd.ZstdFile(file) if start.startswith(b"\x28\xb5\x2f\xfd") else file
+
+
 def _is_array_of_rows(text: _Text) -> bool:
     """Rather than one conversation's list of messages."""
     found = False
@@ -176,7 +184,7 @@ class _Text:
         self._lines_before = 0
         self.at = 0
         with self._explained():
-            stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            stream = _unpacked(file)
             encoding = json.detect_encoding(stream.peek(4)[:4])
         # A byte that is not UTF-8 spoils only its own row.
         self._stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
@@ -263,7 +271,7 @@ class _Text:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        except (OSError, EOFError, zlib.error, zstd.ZstdError, UnicodeError) as error:
             raise SourceError(
                 f"cannot read {self._name}: {getattr(error, 'strerror', '') or error}"
             ) from None

@@ -13,10 +13,11 @@ from itertools import chain, islice
 from threading import Thread
 from typing import Any, NamedTuple
 
+from chatplate.conversation.plain import MAX_DEPTH
 from chatplate.datasets.job import Job, Record, cut, measure
 from chatplate.datasets.reading import Batch, parse_row
 from chatplate.datasets.tally import Tally
-from chatplate.errors import Error
+from chatplate.errors import Error, SourceError
 from chatplate.files import utf8
 lazy from chatplate.tokens.releases import use_one_thread
 
@@ -86,7 +87,7 @@ def records_of(job: Job, number: int, row: Any, tally: Tally) -> list[Record]:
     columns = row if isinstance(row, dict) else {}
     kept = {name: columns.get(name) for name in (columns if job.keep == ("all",) else job.keep)}
     if kept or job.output == "text":
-        _require_unicode([kept, records if job.output == "text" else None])
+        _require_writable([kept, records if job.output == "text" else None])
         tally.kept.update(kept.keys() & columns.keys())
     tally.layouts[layout] += 1
     if not records:
@@ -118,13 +119,15 @@ def _within_length(job: Job, records: list[Record], number: int, tally: Tally) -
     return fitting
 
 
-def _require_unicode(value: Any) -> None:
-    """A lone surrogate fails its own row here, and not the whole batch in the writer."""
+def _require_writable(value: Any, room: int = MAX_DEPTH) -> None:
+    """A lone surrogate or deep nesting fails its own row here, and not the whole batch in the writer."""
     if isinstance(value, str):
         utf8(value)
+    elif room < 0:
+        raise SourceError(f"a column to keep is nested more than {MAX_DEPTH} levels deep")
     elif isinstance(value, list | dict):
         for item in chain(value, value.values()) if isinstance(value, dict) else value:
-            _require_unicode(item)
+            _require_writable(item, room - 1)
 
 
 _task: tuple[Job, Pack]

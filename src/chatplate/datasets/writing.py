@@ -1,10 +1,11 @@
-"""Where a data set's records go: JSON Lines, gzipped or not, or Parquet, as the output's name says."""
+"""Where a data set's records go: JSON Lines, compressed or not, or Parquet, as the output's name says."""
 
 import gzip
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
+lazy from compression import zstd
 
 import msgspec
 
@@ -25,14 +26,14 @@ def open_writer(file: BinaryIO, name: str, schema: Any = None) -> Iterator[Write
             yield Writer(partial(table_of, given=schema), parquet.write)
             parquet.flush()
     else:
-        yield Writer(_gzipped if name.lower().endswith(".gz") else json_lines, file.write)
+        yield Writer(partial(json_lines, name=name.lower()), file.write)
     file.flush()
 
 
-def json_lines(records: Iterable[Record]) -> bytes:
-    return msgspec.json.Encoder().encode_lines(records)
-
-
-def _gzipped(records: Iterable[Record]) -> bytes:
-    """Each batch is a member of its own, so the workers share the compressing. Readers join members."""
-    return gzip.compress(json_lines(records), compresslevel=6, mtime=0)
+def json_lines(records: Iterable[Record], name: str = "") -> bytes:
+    """Each batch is compressed on its own, so the workers share that work. Readers join the pieces."""
+    # With pandas installed, Arrow gives times in nanoseconds as its types.
+    lines = msgspec.json.Encoder(enc_hook=lambda time: time.isoformat()).encode_lines(records)
+    if name.endswith(".gz"):
+        return gzip.compress(lines, compresslevel=6, mtime=0)
+    return zstd.compress(lines) if name.endswith(".zst") else lines
