@@ -174,7 +174,7 @@ def test_hints_change_nothing(server, route, hints):
     ],
 )
 def test_options_reach_the_engine_under_its_names(server, route, options):
-    assert ask(server, route, body(route) | options | {"temperature": 0.5, "top_k": 3}).status == 200
+    assert ask(server, route, body(route) | options | {"temperature": 0.5, "top_k": 3.0}).status == 200
     asked = server.engine.requests[-1]
     assert (asked["max_tokens"], asked["temperature"], asked["top_k"]) == (9, 0.5, 3) and "END" in asked[
         "stop"

@@ -86,6 +86,15 @@ def test_a_heavy_render_does_not_hold_up_others(text):
     assert answered > 5 and status == 200
 
 
+def test_a_body_of_very_many_values_is_refused_but_not_a_text_that_spells_them():
+    values = [[], "a\\", '"'] * 200_000
+    with serving(ECHO, "--backend", "http://127.0.0.1:1") as server:
+        with pytest.raises(ServerError, match=r"413.*500,000 values"):
+            post(f"{server.url}/apply-template", {"messages": [ASK], "metadata": values})
+        messages = [user("\\"), user(text := json.dumps(values))]
+        assert post(f"{server.url}/apply-template", {"messages": messages})["prompt"].endswith(text)
+
+
 def test_a_key_is_needed_beyond_loopback_and_then_checked():
     assert refused_start("chatml", "--host", "0.0.0.0").returncode == 2
     with serving(

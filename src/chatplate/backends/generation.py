@@ -28,6 +28,12 @@ def prepare(prompt: Prompt) -> Prompt:
     return prompt
 
 
+async def _prepared(prompt: Prompt) -> tuple[RawPrompt, ReplyParser]:
+    if prompt not in _PREPARED:
+        await asyncio.to_thread(prepare, prompt)
+    return _PREPARED.pop(prompt)
+
+
 async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Options) -> AsyncGenerator[Batch]:
     """Batches of events, ending with `Finish`. The first comes once the engine has taken the request.
 
@@ -37,9 +43,7 @@ async def generate(backend: Backend, prompt: Prompt | RawPrompt, options: Option
         stages = Stages(backend, prompt, options, ())
         reply = _free_reply(stages, None)
     else:
-        if prompt not in _PREPARED:
-            await asyncio.to_thread(prepare, prompt)
-        raw, parser = _PREPARED.pop(prompt)
+        raw, parser = await _prepared(prompt)
         stages = Stages(backend, raw, options, _markers(backend, prompt, raw))
         is_held = is_constrained(prompt.request)
         reply = ConstrainedReply(stages, prompt).batches() if is_held else _free_reply(stages, parser)
@@ -73,7 +77,8 @@ def _note(prompt: Prompt | RawPrompt, change: Change) -> None:
 
 
 async def count_tokens(backend: Backend, prompt: Prompt) -> int:
-    return await backend.count(RawPrompt.of(prompt))
+    raw, _ = await _prepared(prompt)
+    return await backend.count(raw)
 
 
 async def _free_reply(stages: Stages, parser: ReplyParser | None) -> AsyncGenerator[Batch]:

@@ -44,7 +44,7 @@ class Options(msgspec.Struct):
         if isinstance(known.get("stop"), str):
             known["stop"] = [known["stop"]]
         try:
-            options = msgspec.convert(known, cls, str_keys=True)
+            options = msgspec.convert(known, cls, strict=False)  # a slider's top_k is 40.0
         except msgspec.ValidationError as error:
             name = re.findall(r"`\$\.(\w+)", str(error))[-1]
             name = next(key for key in fields if _ALIASES.get(key, key) == name)

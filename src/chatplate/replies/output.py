@@ -91,24 +91,26 @@ class Output:
         for event in kept:
             if isinstance(event, CallStart | Arguments):
                 event.index = 0
-        self._ready, self._from_prompt = kept, unread
+        self._ready, self._from_prompt = _joined(kept), unread
         self._calls -= len(starts) - bool(kept)
 
     def take(self) -> list[Event]:
         """The events so far, with those that continue one another joined."""
         ready, self._ready = self._ready, []
-        if len(ready) < 2:
-            return list(ready)
-        events: list[Event] = []
-        for _, run in groupby(ready, lambda event: (type(event), getattr(event, "index", 0))):
-            first, *rest = run
-            if not isinstance(first, CallStart):
-                first.text += "".join(getattr(event, "text", "") for event in rest)
-            events.append(first)
-        return events
+        return [*(_joined(ready) if len(ready) > 1 else ready)]
 
     def _add(self, event: _Part) -> None:
         (self._ready if self._draft is None else self._draft).append(event)
+
+
+def _joined(events: list[_Part]) -> list[_Part]:
+    joined = []
+    for _, run in groupby(events, lambda event: (type(event), getattr(event, "index", 0))):
+        first, *rest = run
+        if not isinstance(first, CallStart):
+            first.text += "".join(getattr(event, "text", "") for event in rest)
+        joined.append(first)
+    return joined
 
 
 def _without_gap(text: str) -> str:

@@ -28,6 +28,7 @@ CHANGES_HEADER = "X-Chatplate-Changes"
 HEALTH_PATHS = ("/health", "/v1/health")
 _BODY_SECONDS = 60
 _LARGE_BODY = 32 << 10
+_MAX_VALUES = 500_000  # a body is decoded in one step, in which no other thread runs
 _LONG_RENDER = 0.005  # seconds
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream",
@@ -44,6 +45,12 @@ def json_response(data: Any, status: int = 200, headers: dict[str, str] | None =
 
 def is_anthropic(http: web.Request) -> bool:
     return http.path.startswith("/v1/messages") or "anthropic-version" in http.headers
+
+
+def _values_in(data: bytes) -> int:
+    """About how many this JSON holds: each but the first follows a comma or a bracket that is in no string."""
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * _MAX_VALUES)
+    return sum(map(b"".join(pieces[::2]).count, b",[{"))
 
 
 class Routes:
@@ -168,7 +175,10 @@ class Routes:
             raise Failure(413, f"the body is larger than the limit of {http.client_max_size:,} bytes")
         try:
             async with asyncio.timeout(_BODY_SECONDS):
-                body = msgspec.json.decode((await http.read()).removeprefix(BOM_UTF8))
+                data = (await http.read()).removeprefix(BOM_UTF8)
+            if len(data) > 2 * _MAX_VALUES and await asyncio.to_thread(_values_in, data) > _MAX_VALUES:
+                raise Failure(413, f"the body holds more than {_MAX_VALUES:,} values")
+            body = msgspec.json.decode(data)
         except TimeoutError:
             raise Failure(408, f"the body did not arrive within {_BODY_SECONDS} seconds") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
