@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import chatplate.sources.hub  # noqa: F401  (it bounds the Hub client's timeout, for transformers too)
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

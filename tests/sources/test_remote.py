@@ -187,6 +187,11 @@ def test_a_gated_or_busy_hub_is_named(file, refusals, cause, tmp_path):
         assert cause in load_elsewhere("o/m", **hub.env).stderr.splitlines()[-1]
 
 
+def test_a_timeout_of_years_is_no_limit(tmp_path):
+    with hub_of({"chat_template.jinja": b"Said: {{ messages[0].content }}"}, tmp_path) as hub:
+        assert load_elsewhere("o/m", **hub.env, HF_HUB_ETAG_TIMEOUT="1500000000").stdout == "Said: Hi"
+
+
 def test_a_gguf_is_downloaded_once_and_serves_while_the_hub_is_busy(tmp_path):
     model = sample_gguf(tmp_path / "m.gguf", labelled("own")).read_bytes()
     wanted = {

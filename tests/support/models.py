@@ -7,7 +7,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from huggingface_hub import snapshot_download
 
+import chatplate.sources.hub  # noqa: F401  (it bounds the client's timeout)
 from tests.support.servers import program
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -17,8 +19,6 @@ _TILE = 256  # pixels. SmolVLM's own sixteen tiles of 512 would take minutes on 
 
 
 def hub_folder(repository, patterns):
-    from huggingface_hub import snapshot_download
-
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:

@@ -48,7 +48,7 @@ def is_anthropic(http: web.Request) -> bool:
 
 
 def _values_in(data: bytes) -> int:
-    """About how many this JSON holds: each but the first follows a comma or a bracket that is in no string."""
+    """About how many this JSON holds: each but the first follows a comma or a bracket outside strings."""
     pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * _MAX_VALUES)
     return sum(map(b"".join(pieces[::2]).count, b",[{"))
 

@@ -35,6 +35,9 @@ _ADDRESS = re.compile(
 _GATED = "is gated: accept its terms on the Hub, and set HF_TOKEN to a valid token"
 _USUAL_QUANTISATION = "Q4_K_M"  # the one that llama.cpp and Ollama take when none is named
 
+# Behind a mirror, people set this to years, to mean no limit. httpcore2 crashes on any over 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 60 * 60)
+
 
 class _NoBar(tqdm):
     def __init__(self, **options: object) -> None:
