@@ -9,7 +9,7 @@ from chatplate.fitting import rules
 from chatplate.fitting.capabilities import Capabilities
 from chatplate.fitting.changes import Fitted
 from chatplate.fitting.faults import Checker, Fault, Outcome, media_fault, media_of
-from chatplate.fitting.rules import AS_STRING, MERGE, Steps, in_order, reshape
+from chatplate.fitting.rules import AS_STRING, MERGE, Rule, Steps, in_order, reshape
 
 # Mildest first. Each is tried alone. The second kind are then tried together, which ends at plain user and
 # assistant turns that alternate.
@@ -51,6 +51,7 @@ class Search:
         self._sure = in_order([rules.EMPTY_ARGUMENTS, rules.RESULT_ORDER, *sure])
         self._likely = in_order([*self._sure, *likely])
         self._tried: dict[Steps, Outcome] = {}
+        self._passes: list[tuple[dict[Rule, bool], Steps]] = []
 
     def run(self) -> Fitted:
         steps = next((steps for steps in self._candidates() if not self._outcome(steps).fault), None)
@@ -83,8 +84,17 @@ class Search:
         yield ()
 
     def _with(self, forced: Steps) -> Steps:
-        needs = self._capabilities.needs
-        return reshape(self._given, lambda rule: rule in forced or rule in self._sure or needs(rule))[1]
+        def is_wanted(rule: Rule) -> bool:
+            return rule in forced or rule in self._sure or self._capabilities.needs(rule)
+
+        # Most forced rules have nothing to change in this chat, so an earlier pass made the same choices.
+        for choices, steps in self._passes:
+            if all(is_wanted(rule) is choice for rule, choice in choices.items()):
+                return steps
+        choices = {}
+        steps = reshape(self._given, lambda rule: choices.setdefault(rule, is_wanted(rule)))[1]
+        self._passes.append((choices, steps))
+        return steps
 
     def _is_hopeless(self, fault: Fault) -> bool:
         """Tools or documents that the template has no place for, however the messages are arranged."""
