@@ -295,3 +295,17 @@ def test_parameters_given_as_json_text_are_a_schema():
     assert prompt.parser().parse(reply)["tool_calls"][0]["function"]["arguments"] == '{"port": "7"}'
     with pytest.raises(chatplate.MessageError, match="parameters of the tool 'tide' are not a JSON object"):
         template.render([U], broken)
+
+
+def test_a_later_message_does_not_pass_for_a_part_of_a_schema():
+    template = chatplate.Template(
+        "{% for t in tools %}{{ t.function.name }}: {{ t.function.description }} "
+        "({{ t.function.parameters.properties | join(', ') }})\n{% endfor %}"
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}"
+    )
+    schema = {"type": "object", "properties": {"days": {"minimum": 3}}}
+    tools = [{"type": "function", "function": {"name": "tide", "description": "Tide.", "parameters": schema}}]
+    listing = 'tide: Tide. JSON Schema of days: {"minimum": 3} (days)\n[user]'
+    assert template.render([U], tools).startswith(listing)
+    assert template.render([U, A, say("user", "A minimum of 3.")], tools).startswith(listing)

@@ -8,7 +8,7 @@ from chatplate.conversation import Conversation, Message
 from chatplate.fitting.delimiters import Delimiters
 from chatplate.fitting.edits.turns import ORIGIN
 from chatplate.fitting.locating import reasoning_left_out, reasoning_of
-from chatplate.fitting.rules import Rule, Steps
+from chatplate.fitting.rules import Steps
 
 
 class Change(NamedTuple):
@@ -40,8 +40,8 @@ class Fitted:
         self.steps = steps
         self._delimiters = delimiters
 
-    def after(self, rule: Rule, chat: Conversation, text: str) -> Fitted:
-        return Fitted(text, chat, self.given, (*self.steps, rule), self._delimiters)
+    def after(self, steps: Steps, chat: Conversation, text: str) -> Fitted:
+        return Fitted(text, chat, self.given, (*self.steps, *steps), self._delimiters)
 
     def since(self, given: Conversation, steps: Steps) -> Fitted:
         """The same, for the chat that these steps made this one's from."""

@@ -30,31 +30,42 @@ class Schemas:
 
     def complete(self, fitted: Fitted) -> Fitted:
         """`fitted`, or the same chat with schemas that lose nothing in this template."""
-        if self._writes_json or not (lost := self._lost(fitted)):
+        if self._writes_json:
             return fitted
-        if plain := self._with(fitted, rules.PLAIN_SCHEMAS):
-            fitted, lost = plain, self._lost(plain)
-        if lost and (
-            noted := self._with(fitted, replace(rules.SCHEMA_NOTES, edit=partial(with_schema_notes, lost)))
-        ):
-            notes = [function_of(tool).get("description") for tool in noted.chat.tools or ()]
-            if data_end([notes[number] for number in lost], noted.text, 0) >= 0 and noted.text != fitted.text:
-                return noted
+        chat, steps = fitted.chat, []
+        lost = self._lost(chat, prompt := self._opening(chat) or fitted.text)
+        if lost and (plain := self._with(chat, rules.PLAIN_SCHEMAS)):
+            (chat, prompt), steps = plain, [rules.PLAIN_SCHEMAS]
+            lost = self._lost(chat, prompt)
+        if lost:
+            noting = replace(rules.SCHEMA_NOTES, edit=partial(with_schema_notes, lost))
+            noted, text = self._with(chat, noting) or (chat, prompt)
+            notes = [function_of(tool).get("description") for tool in noted.tools or ()]
+            if text != prompt and data_end([notes[number] for number in lost], text, 0) >= 0:
+                chat, steps, lost = noted, [*steps, noting], {}
+        if steps:
+            fitted = fitted.after(tuple(steps), chat, self._checker.renderer.render(chat))
         for number in lost:
             fitted.notes += (
                 Change("schema-dropped", None, f"the template leaves out a part of tools[{number}]"),
             )
         return fitted
 
-    def _with(self, fitted: Fitted, rule: rules.Rule) -> Fitted | None:
-        chat = rule.edit(fitted.chat)
-        prompt = None if chat == fitted.chat else self._checker.render(chat)
-        return None if prompt is None else fitted.after(rule, chat, prompt)
+    def _opening(self, chat: Conversation) -> str | None:
+        """The prompt for the first question, so that no later message passes for a part of a schema."""
+        first = next((n for n, message in enumerate(chat.messages, 1) if message["role"] == "user"), None)
+        opening = Conversation(chat.messages[:first], chat.tools, chat.documents, chat.variables, True)
+        return self._checker.render(opening)
 
-    def _lost(self, fitted: Fitted) -> dict[int, list[str]]:
+    def _with(self, chat: Conversation, rule: rules.Rule) -> tuple[Conversation, str] | None:
+        edited = rule.edit(chat)
+        prompt = None if edited == chat else self._opening(edited)
+        return None if prompt is None else (edited, prompt)
+
+    def _lost(self, chat: Conversation, prompt: str) -> dict[int, list[str]]:
         """For each tool that is not all there, the parameters that are not."""
-        lost, prompt, start = {}, fitted.text, 0
-        for number, tool in enumerate(fitted.chat.tools or ()):
+        lost, start = {}, 0
+        for number, tool in enumerate(chat.tools or ()):
             function = function_of(tool)
             schema = schema_of(function)
             # From the tool before, as its description may come before its name.
