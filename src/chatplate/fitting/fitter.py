@@ -4,7 +4,7 @@ Only a failed check starts a search. Nothing is remembered of a request, so none
 """
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from chatplate.conversation import Conversation, conversation_of, listed
@@ -36,6 +36,7 @@ class Fitter:
         self.shapes_with_tools = Capabilities(self.checker, self.shapes)
         self._schemas = Schemas(self.checker, self.shapes_with_tools)
         self.plan = lru_cache(maxsize=256)(self._plan)
+        self._hint = lru_cache(maxsize=256)(self._trial_steps)
 
     def fit(self, chat: Conversation) -> Fitted:
         settings = chat.documents, chat.variables, chat.add_generation_prompt, chat.continue_final_message
@@ -73,8 +74,7 @@ class Fitter:
             if is_sure and (likely is steps or self.checker.check(given, steps).fault):
                 fitted = self._quickly(given, likely)
             if fitted is None:
-                capabilities = self.shapes_with_tools if given.tools else self.shapes
-                fitted = Search(self.checker, capabilities, given, steps, likely).run()
+                fitted = self._search(given, found).run(partial(self._hint, found))
         except LimitError:
             # No search goes on past a limit. But Hermes recurses without end on a schema that has no type.
             for rule in (PLAIN_SCHEMAS, SCHEMA_NOTES):
@@ -90,6 +90,18 @@ class Fitter:
         except MessageError as error:
             error.index = error.index and next(iter(origins(given, steps)[error.index]), None)
             raise
+
+    def _search(self, chat: Conversation, found: int) -> Search:
+        capabilities = self.shapes_with_tools if chat.tools else self.shapes
+        steps, likely, _ = self.plan(found)
+        return Search(self.checker, capabilities, chat, steps, likely)
+
+    def _trial_steps(self, found: int) -> Steps:
+        """A search may try dozens of candidates, which costs little on the short trial chat."""
+        try:
+            return () if found & shapes.IRREGULAR else self._search(trial_chat(found), found).run().steps
+        except Error:
+            return ()
 
     def _plan(self, found: int) -> Plan:
         capabilities = self.shapes_with_tools if found & shapes.TOOLS else self.shapes

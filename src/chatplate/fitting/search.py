@@ -1,6 +1,6 @@
 """Finds the fewest changes that get a chat through a template, where the probes did not foresee its fault."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 
 from chatplate.conversation import Conversation
@@ -53,8 +53,9 @@ class Search:
         self._tried: dict[Steps, Outcome] = {}
         self._passes: list[tuple[dict[Rule, bool], Steps]] = []
 
-    def run(self) -> Fitted:
-        steps = next((steps for steps in self._candidates() if not self._outcome(steps).fault), None)
+    def run(self, hint: Callable[[], Steps] = tuple) -> Fitted:
+        """`hint` gives what a chat like this one needed, and is asked only if the likely steps fail."""
+        steps = next((steps for steps in self._candidates(hint) if not self._outcome(steps).fault), None)
         if steps is None:
             raise self._error()
         for rule in reversed(steps):
@@ -70,11 +71,12 @@ class Search:
             self._tried[steps] = self._checker.check(self._given, steps)
         return self._tried[steps]
 
-    def _candidates(self) -> Iterator[Steps]:
+    def _candidates(self, hint: Callable[[], Steps]) -> Iterator[Steps]:
         yield self._sure
         if (fault := self._outcome(self._sure).fault) and self._is_hopeless(fault):
             return
         yield self._likely
+        yield in_order([*self._likely, *hint()])
         keep_tags = rules.for_tags(self._checker.delimiters, self._given)
         for forced in ((), *_TRIED_ALONE, *_TRIED_TOGETHER, *accumulate(_TRIED_TOGETHER)):
             steps = self._with(forced)
