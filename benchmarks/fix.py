@@ -71,7 +71,10 @@ def main():
     fixed, seconds = {}, []
     for name, source in sources.items():
         start = time.process_time()
-        fixed[name] = chatplate.fix(chatplate.Template(source, special_tokens=repairs.TOKENS)).text
+        try:
+            fixed[name] = chatplate.fix(chatplate.Template(source, special_tokens=repairs.TOKENS)).text
+        except chatplate.ConversionError:  # it renders no chat without variables of its own
+            fixed[name] = source
         seconds.append(time.process_time() - start)
     lines = statistics.median(
         fixed[name].count("\n") - source.count("\n") for name, source in sources.items()
