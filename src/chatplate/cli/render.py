@@ -155,7 +155,7 @@ def command(
     jobs: int | None,
     **flags: Any,
 ) -> None:
-    """Print the prompt for a conversation, or prepare a data set for training.
+    """Print a prompt, or prepare a data set for training.
 
     SOURCE is a Hub id, a model folder, a GGUF, a template file or a built-in's name. Messages keep the order
     of their options, after those of --input. Piped, the output is exactly the prompt's bytes.

@@ -74,7 +74,9 @@ def _origin(given: str) -> str:
 @click.option("-v", "--verbose", is_flag=True, help="Log every prompt.")
 @source_options
 def command(no_api_key: bool, **options: Any) -> None:
-    """Serve OpenAI's API with MODEL's template, in front of llama-server, Ollama or vLLM.
+    """Serve OpenAI's and Anthropic's APIs with MODEL's template.
+
+    The engine behind it is llama-server, Ollama or vLLM.
 
     MODEL is any source, a file of `kind: Model` manifests, or LocalAI configs. A GGUF on the Hub is
     downloaded. With --backend and no MODEL, each model that the engine lists is served.
