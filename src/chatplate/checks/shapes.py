@@ -12,21 +12,27 @@ from chatplate.checks.lines import Lines
 from chatplate.conversation import Conversation, Message
 from chatplate.engine import ForbiddenCallError
 from chatplate.errors import Error, SandboxError
-from chatplate.fitting import PROBES, Fault
+from chatplate.fitting import Fault
 from chatplate.fitting.faults import Checker
+from chatplate.fitting.probes import PROBE_NAMED
 from chatplate.template import Template
 
-_PROBES = {probe.name: probe for probe in PROBES}
-_TOOLS = _PROBES["tools"].tools
-_ASKING, _CALL, _RESULT = _PROBES["tool"].messages
-_LATER_CALL = {**_PROBES["parallel-calls"].messages[1], "content": "Now the other."}
+_TOOLS = PROBE_NAMED["tools"].tools
+_ASKING, _CALL, _RESULT = PROBE_NAMED["tool"].messages
+_LATER_CALL = {**PROBE_NAMED["parallel-calls"].messages[1], "content": "Now the other."}
 _LATER_CALL["tool_calls"] = _LATER_CALL["tool_calls"][1:]
 # Fitting's probes each have one shape in one place. The others here show what is dropped by position:
 # Mistral Nemo keeps system text only if the user speaks last, and DeepSeek V3 text beside its first call.
-_MESSAGES = {name: probe.messages for name, probe in _PROBES.items()} | {
-    "system-with-tools": _PROBES["system"].messages,
-    "system-before-result": [*_PROBES["system"].messages, _CALL, _RESULT],
-    "text-beside-later-call": [_ASKING, _CALL, _RESULT, _LATER_CALL, _PROBES["parallel-calls"].messages[-1]],
+_MESSAGES = {name: probe.messages for name, probe in PROBE_NAMED.items()} | {
+    "system-with-tools": PROBE_NAMED["system"].messages,
+    "system-before-result": [*PROBE_NAMED["system"].messages, _CALL, _RESULT],
+    "text-beside-later-call": [
+        _ASKING,
+        _CALL,
+        _RESULT,
+        _LATER_CALL,
+        PROBE_NAMED["parallel-calls"].messages[-1],
+    ],
 }
 _CALLS = ("tools", "tool")
 

@@ -8,10 +8,9 @@ from chatplate.conversation import plain_conversation
 from chatplate.conversation.samples import TOOLS
 from chatplate.fitting import rules
 from chatplate.fitting.faults import Checker, Fault, Outcome
-from chatplate.fitting.probes import PROBES, REASONED, Probe
+from chatplate.fitting.probes import PROBE_NAMED, PROBES, REASONED, Probe
 from chatplate.fitting.rules import USUAL, Rule, Steps, reshape
 
-_BY_NAME = {probe.name: probe for probe in PROBES}
 _RANK = {probe: rank for rank, probe in enumerate(PROBES)}
 _PROBE_OF = {rule: probe for probe in reversed(PROBES) for fix in probe.fixes for rule in fix}
 
@@ -39,7 +38,7 @@ class Capabilities:
 
     def fix(self, name: str) -> Steps | None:
         """The rules that the probe of this name needs: none if it renders whole, None if nothing helps."""
-        return self.of(_BY_NAME[name]).fix
+        return self.of(PROBE_NAMED[name]).fix
 
     def takes(self, name: str) -> bool:
         return self.fix(name) == ()

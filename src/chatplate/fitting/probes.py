@@ -145,6 +145,7 @@ PROBES = (
         by_position=True,
     ),
 )
+PROBE_NAMED = {probe.name: probe for probe in PROBES}
 
 # Reasoning on a call and on the last answer, where templates that write it at all do so.
 REASONED = [_U, {**_CALL, "reasoning_content": "Rzqcall"}, _RESULT, {**_A, "reasoning_content": "Rzqanswer"}]

@@ -33,7 +33,9 @@ class Schemas:
         if self._writes_json:
             return fitted
         chat, steps = fitted.chat, []
-        lost = self._lost(chat, prompt := self._opening(chat) or fitted.text)
+        is_opening = _opening(chat) == chat  # a chat's first request, which need not be rendered again
+        prompt = fitted.text if is_opening else self._checker.render(_opening(chat)) or fitted.text
+        lost = self._lost(chat, prompt)
         if lost and (plain := self._with(chat, rules.PLAIN_SCHEMAS)):
             (chat, prompt), steps = plain, [rules.PLAIN_SCHEMAS]
             lost = self._lost(chat, prompt)
@@ -42,24 +44,19 @@ class Schemas:
             noted, text = self._with(chat, noting) or (chat, prompt)
             notes = [function_of(tool).get("description") for tool in noted.tools or ()]
             if text != prompt and data_end([notes[number] for number in lost], text, 0) >= 0:
-                chat, steps, lost = noted, [*steps, noting], {}
+                chat, prompt, steps, lost = noted, text, [*steps, noting], {}
         if steps:
-            fitted = fitted.after(tuple(steps), chat, self._checker.renderer.render(chat))
+            whole = prompt if is_opening else self._checker.renderer.render(chat)
+            fitted = fitted.after(tuple(steps), chat, whole)
         for number in lost:
             fitted.notes += (
                 Change("schema-dropped", None, f"the template leaves out a part of tools[{number}]"),
             )
         return fitted
 
-    def _opening(self, chat: Conversation) -> str | None:
-        """The prompt for the first question, so that no later message passes for a part of a schema."""
-        first = next((n for n, message in enumerate(chat.messages, 1) if message["role"] == "user"), None)
-        opening = Conversation(chat.messages[:first], chat.tools, chat.documents, chat.variables, True)
-        return self._checker.render(opening)
-
     def _with(self, chat: Conversation, rule: rules.Rule) -> tuple[Conversation, str] | None:
         edited = rule.edit(chat)
-        prompt = None if edited == chat else self._opening(edited)
+        prompt = None if edited == chat else self._checker.render(_opening(edited))
         return None if prompt is None else (edited, prompt)
 
     def _lost(self, chat: Conversation, prompt: str) -> dict[int, list[str]]:
@@ -138,3 +135,9 @@ class Schemas:
         tool = with_function(TOOLS[0], description=sentinel(3), parameters=schema)
         chat = Conversation(sample_chat("U"), [tool], add_generation_prompt=True)
         return self._checker.render(rules.reshape(chat, self._capabilities.needs)[0]) or ""
+
+
+def _opening(chat: Conversation) -> Conversation:
+    """Up to the first question, so that no later message passes for a part of a schema."""
+    first = next((n for n, message in enumerate(chat.messages, 1) if message["role"] == "user"), None)
+    return Conversation(chat.messages[:first], chat.tools, chat.documents, chat.variables, True)

@@ -29,11 +29,12 @@ def rounds(prompt: Prompt, chosen: list[int]) -> Iterator[Prompt]:
     given = prompt.fitted.given
     wanted = {index for position in chosen for index in prompt.origins[position]}
     history = [{**m, "train": False} if m["role"] == "assistant" else m for m in given.messages]
+    last = max(wanted)
     turns: list[int] = []
-    for index, message in enumerate(given.messages):
+    for index, message in enumerate(given.messages[: last + 1]):
         turns += [index] * (index in wanted)
         goes_on = message["role"] == "tool" or message.get("tool_calls")
-        if turns and (not goes_on or index == max(wanted)):
+        if turns and (not goes_on or index == last):
             messages = [given.messages[n] if n in turns else history[n] for n in range(turns[-1] + 1)]
             end = len(messages) - (not messages[-1].get("tool_calls"))
             messages[:end] = text_as_reasoning(messages[:end])

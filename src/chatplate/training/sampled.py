@@ -2,13 +2,12 @@
 
 from chatplate.conversation import with_reasoning
 from chatplate.errors import RefusalError, TemplateError
-from chatplate.fitting import Fitted
 from chatplate.fitting.locating import reasoning_of
 from chatplate.probing.alignment import markers_in
 from chatplate.probing.reasoning import ReasoningFormat
 from chatplate.prompt import Prompt
 from chatplate.tokens.mask import Reply
-from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, prompt_for, until
+from chatplate.training.splice import Part, Splice, cut, dropped_reasoning, prompt_for, until, with_chat
 
 
 def as_sampled(prompt: Prompt, position: int) -> Splice:
@@ -66,18 +65,12 @@ def _reply_at(prompt: Prompt, position: int) -> Reply:
 
 def _reasoning_first(prompt: Prompt, position: int, later: int | None, count: int) -> Prompt:
     """Fitting leaves a parted turn's reasoning with its calls, but the model writes it before the text."""
-    chat, fitted = prompt.conversation, prompt.fitted
+    chat = prompt.conversation
     if not (later and later >= count and (reasoning := chat.messages[later].get("reasoning_content"))):
         return prompt
     messages = chat.messages.copy()
     messages[position] = with_reasoning(messages[position], reasoning)
-    moved = Prompt(
-        prompt.variant,
-        prompt.request,
-        Fitted(prompt.text, chat.with_messages(messages), fitted.given, fitted.steps),
-    )
-    moved.origins = prompt.origins
-    return moved
+    return with_chat(prompt, chat.with_messages(messages), prompt.text)
 
 
 def _past_asides(done: Prompt, reply: Reply) -> int:

@@ -177,9 +177,8 @@ def _keeps_history(prompt: Prompt) -> bool:
 
 def _probe_keeping(variant: Variant, system: bool, tools: bool, calls: bool, reasons: bool) -> bool:
     def varied(message: Message, number: int) -> Message:
-        if (
-            message["role"] == "user"
-        ):  # Mistral Nemo writes the tools before any question that equals the last
+        # Mistral Nemo writes the tools before any question that equals the last.
+        if message["role"] == "user":
             return {**message, "content": sentinel(number)}
         thinks = reasons and number % 3 and message["role"] == "assistant"
         return {**message, "reasoning_content": sentinel(number)} if thinks else message

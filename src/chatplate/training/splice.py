@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from chatplate.conversation import Request
+from chatplate.conversation import Conversation, Request
 from chatplate.errors import MessageError
 from chatplate.fitting import Change, Fitted
 from chatplate.fitting.locating import is_written, reasoning_of
@@ -39,10 +39,16 @@ def until(prompt: Prompt, count: int, prompted: bool, variables: Mapping[str, An
     chat.continue_final_message = False
     if variables:
         chat.variables = {**(chat.variables or {}), **variables}
-    fitted = Fitted(prompt.variant.renderer.render(chat), chat, prompt.fitted.given, prompt.fitted.steps)
-    shorter = Prompt(prompt.variant, prompt.request, fitted)
-    shorter.origins = prompt.origins
-    return shorter
+    return with_chat(prompt, chat, prompt.variant.renderer.render(chat))
+
+
+def with_chat(prompt: Prompt, chat: Conversation, text: str) -> Prompt:
+    """For a chat whose messages are in the same positions as the prompt's own."""
+    other = Prompt(
+        prompt.variant, prompt.request, Fitted(text, chat, prompt.fitted.given, prompt.fitted.steps)
+    )
+    other.origins = prompt.origins
+    return other
 
 
 def prompt_for(prompt: Prompt, position: int, variables: Mapping[str, Any] | None = None) -> Prompt:
